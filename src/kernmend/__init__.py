@@ -1,0 +1,12 @@
+"""Trustworthy affinities from data with missing values."""
+
+from kernmend._base.config import __version__, show_config
+from kernmend._base.errors import ConvergenceWarning, DataWarning, InfeasibleError
+
+__all__ = [
+    "ConvergenceWarning",
+    "DataWarning",
+    "InfeasibleError",
+    "__version__",
+    "show_config",
+]

@@ -1,0 +1,1 @@
+"""Input checks, labels, threads, memory, progress and errors."""

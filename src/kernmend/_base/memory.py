@@ -1,0 +1,111 @@
+"""How much memory a job may use."""
+
+import math
+import os
+import re
+import sys
+from numbers import Real
+from pathlib import Path
+
+from kernmend._base.errors import MemoryLimitError
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_CGROUP_FILES = (
+    # controller, mount, limit, usage, the part of the usage that is reclaimable cache
+    ("", "sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
+    (
+        "memory",
+        "sys/fs/cgroup/memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        "total_inactive_file",
+    ),
+)
+
+
+def resolve_memory_limit(memory_limit: float | str | None) -> int:
+    """Return a limit in bytes from a number, a size such as "4GB", or what is available."""
+    if memory_limit is None:
+        return available_memory()
+    if isinstance(memory_limit, str) and (match := _SIZE.fullmatch(memory_limit)):
+        power = " kmgt".index((match[2] or " ").lower())
+        size = float(match[1]) * (1024 if match[3] else 1000) ** power
+    elif isinstance(memory_limit, Real) and not isinstance(memory_limit, bool):
+        size = float(memory_limit)
+    else:
+        size = math.nan
+    if not 1 <= size < math.inf:
+        raise ValueError(
+            f"memory_limit must be a number of bytes or a size such as '4GB'; got {memory_limit!r}"
+        )
+    return int(size)
+
+
+def require_memory(needed: float, limit: int | None, what: str, remedy: str) -> None:
+    """Refuse a job before it allocates. A limit of None is the memory available now."""
+    if limit is None:
+        # Asking the system costs more than a job this small.
+        limit = available_memory() if needed > 2**24 else sys.maxsize
+    if needed > limit:
+        raise MemoryLimitError(
+            f"{what} needs {format_bytes(needed)} of memory, but only {format_bytes(limit)} "
+            f"may be used; {remedy}"
+        )
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """Return the bytes that can still be allocated, under container and process limits too."""
+    limits = [_system_memory(root), *_cgroup_headroom(root), _address_space_headroom(root)]
+    return max(0, min(limits))
+
+
+def _field(file: Path, name: str) -> int | None:
+    """Return the number that follows `name` at the start of a line, if there is one."""
+    try:
+        match = re.search(rf"^{name}:?\s*(\d+)", file.read_text(), re.MULTILINE)
+    except OSError:
+        return None
+    return int(match[1]) if match else None
+
+
+def _system_memory(root: Path) -> int:
+    if (kilobytes := _field(root / "proc/meminfo", "MemAvailable")) is not None:
+        return kilobytes * 1024
+    if sys.platform == "win32":
+        import ctypes
+
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its size
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[2])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
+
+
+def _cgroup_headroom(root: Path) -> list[int]:
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return []
+    groups = dict(line.split(":", 2)[1:] for line in lines)
+    headroom = []
+    for controller, mount, limit_file, usage_file, cache in _CGROUP_FILES:
+        group = Path(groups.get(controller, "").lstrip("/"))
+        for folder in (root / mount / level for level in (group, *group.parents)):
+            if (limit := _field(folder / limit_file, "")) is not None:
+                usage = _field(folder / usage_file, "") or 0
+                headroom.append(limit - usage + (_field(folder / "memory.stat", cache) or 0))
+    return headroom
+
+
+def _address_space_headroom(root: Path) -> int:
+    limit = _field(root / "proc/self/limits", "Max address space")
+    if limit is None:
+        return sys.maxsize
+    return limit - 1024 * (_field(root / "proc/self/status", "VmSize") or 0)

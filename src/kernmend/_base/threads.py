@@ -1,0 +1,106 @@
+"""How many threads the kernels and BLAS may use."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import scipy.linalg  # noqa: F401  (loads the BLAS that has to be controlled)
+import threadpoolctl
+
+from kernmend._base.options import check_integer
+from kernmend._ext.runtime import has_openmp, max_threads
+
+# SciPy's OpenBLAS has buffers for no more concurrent callers than this.
+_MOST_THREADS = 64
+
+
+class _BlasLimits:
+    """BLAS limits are process-wide: apply the lowest that any Python thread holds."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.requests: dict[int, list[int]] = {}
+        self.libraries: list[Any] | None = None
+        self.original: list[int] = []
+        self.applied: int | None = None
+
+    def push(self, limit: int) -> None:
+        with self.lock:
+            if self.libraries is None:
+                pools = threadpoolctl.ThreadpoolController().select(user_api="blas")
+                self.libraries = list(pools.lib_controllers)
+            if not self.requests:
+                self.original = [library.num_threads for library in self.libraries]
+            self.requests.setdefault(threading.get_ident(), []).append(limit)
+            self._apply()
+
+    def pop(self) -> None:
+        with self.lock:
+            own = self.requests.get(threading.get_ident(), [])
+            del own[-1:]
+            if not own:
+                self.requests.pop(threading.get_ident(), None)
+            self._apply()
+
+    def forget_other_threads(self) -> None:
+        self.lock = threading.RLock()
+        self.requests = {k: v for k, v in self.requests.items() if k == threading.get_ident()}
+        self._apply()
+
+    def _apply(self) -> None:
+        limit = min((stack[-1] for stack in self.requests.values()), default=None)
+        if limit == self.applied:
+            return
+        for library, original in zip(self.libraries or (), self.original, strict=True):
+            # threadpoolctl 3.8 ignores every thread but the first that set a limit.
+            release = getattr(library, "clear_controlling_thread", lambda force: None)
+            release(force=True)
+            library.set_num_threads(limit or original)
+            release(force=True)
+        self.applied = limit
+
+
+_limits = _BlasLimits()
+_forked = False
+
+
+def _after_fork() -> None:
+    # A forked child hangs in its first OpenMP team once the parent has used one.
+    global _forked
+    _forked = True
+    _limits.forget_other_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def resolve_threads(n_threads: int | None) -> int:
+    """Return the number of threads to use; None and -1 mean all that are available."""
+    if n_threads is None or check_integer("n_threads", n_threads, -1) == -1:
+        n_threads = min(max_threads(), _usable_cores()) if has_openmp() else _usable_cores()
+    n_threads = check_integer("n_threads", n_threads)
+    return 1 if _forked else min(n_threads, _MOST_THREADS)
+
+
+@contextmanager
+def blas_threads(n_threads: int) -> Iterator[None]:
+    """Run BLAS on `n_threads`. For one large call, with no OpenMP team around it."""
+    _limits.push(n_threads)
+    try:
+        yield
+    finally:
+        _limits.pop()
+
+
+def outer_team(n_threads: int) -> AbstractContextManager[None]:
+    """Set BLAS for calls made inside an OpenMP team: one thread, unless there is no OpenMP."""
+    return blas_threads(1 if has_openmp() else n_threads)

@@ -1,0 +1,1 @@
+"""Compiled kernels; their sources are in the top-level _ext folder."""

@@ -1,0 +1,1 @@
+"""Symmetric matrices that can be multiplied and read by tiles."""
