@@ -131,7 +131,7 @@ def resolve_dtype(dtype: DTypeLike | None, source: np.dtype) -> np.dtype:
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:
-    view = np.require(values, requirements="CA").view()
+    view = np.require(values, requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 
