@@ -22,6 +22,7 @@ class BuildWithOpenMP(build_ext):
         msvc = self.compiler.compiler_type == "msvc"
         # Without errno and FP traps to preserve, square roots and comparisons vectorise.
         optimise = ["/O2"] if msvc else ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+        optimise += [] if msvc else ["-Wno-unused-function"]
         compile_flags, link_flags = self.openmp_flags(msvc)
         for extension in self.extensions:
             extension.extra_compile_args += optimise + compile_flags

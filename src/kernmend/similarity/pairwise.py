@@ -1,0 +1,156 @@
+"""The pairwise estimate: each pair of rows is compared on the features that both observe."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from kernmend._base.memory import require_memory
+from kernmend._base.options import check_integer
+from kernmend._base.tables import Table
+from kernmend.similarity import cells
+from kernmend.similarity.metrics import check_gamma, check_values
+from kernmend.similarity.rule import Rule
+from kernmend.similarity.tiles import fill_tile, kernel_for
+
+# The default gamma looks at all pairs among this many rows at most.
+_MEDIAN_ROWS = 1024
+
+
+class PairwiseEstimate:
+    """Computes any tile of the estimate on demand. Undefined pairs are NaN."""
+
+    def __init__(self, table: Table, metric: str, gamma: float | None, min_overlap: int) -> None:
+        self.metric, self.gamma, self.min_overlap = metric, gamma, min_overlap
+        self.n, self.n_features = table.shape
+        self.dtype = table.values.dtype
+        self.kernel = kernel_for(table, Rule(metric, min_overlap, math.sqrt(gamma or 1)))
+        self.diagonal = _squared_norms(table) if metric == "inner" else np.ones(self.n, self.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return self.kernel.nbytes + self.diagonal.nbytes
+
+    def fill(self, rows: slice, columns: slice, out: np.ndarray, n_threads: int) -> None:
+        """Write a tile into `out`, which has unit column stride and any row stride."""
+        down, across = range(self.n)[rows], range(self.n)[columns]
+        self._check_tile(down, across, out)
+        if out.size == 0:
+            return
+        fill_tile(self.kernel, down.start, across.start, out, n_threads)
+        if self.metric == "rbf":
+            with np.errstate(under="ignore"):
+                np.exp(out, out=out)
+        own = np.arange(max(down.start, across.start), min(down.stop, across.stop))
+        out[own - down.start, own - across.start] = self.diagonal[own]
+
+    def _check_tile(self, down: range, across: range, out: np.ndarray) -> None:
+        shape = len(down), len(across)
+        if down.step != 1 or across.step != 1:
+            raise ValueError("A tile's rows and columns must be consecutive")
+        if out.shape != shape or out.dtype != self.dtype:
+            raise ValueError(f"out must be {self.dtype} {shape}; got {out.dtype} {out.shape}")
+        if out.size and shape[1] > 1 and out.strides[1] != out.itemsize:
+            raise ValueError("out must have unit column stride")
+
+    def cross(self, new_table: Table, n_threads: int) -> np.ndarray:
+        """Return the estimates of new rows (down) against the fitted rows (across).
+
+        The result is float32 only if both tables are.
+        """
+        n_new, n_features = new_table.shape
+        if n_features != self.n_features:
+            raise ValueError(
+                f"The new rows have {n_features} features, the fitted rows {self.n_features}"
+            )
+        fitted, dtype = self.kernel.table, np.result_type(self.dtype, new_table.values.dtype)
+        if fitted.is_sparse and new_table.is_sparse and fitted.implicit != new_table.implicit:
+            raise ValueError(f"The new rows must have implicit={fitted.implicit!r}, as when fitted")
+        check_values(new_table, self.metric, dtype)
+        require_memory(
+            n_new * self.n * dtype.itemsize,
+            None,
+            f"Comparing {n_new:,} new rows with {self.n:,} fitted ones",
+            "pass fewer rows at a time",
+        )
+        result = np.empty((n_new, self.n), dtype)
+        # Batches as large as the fitted table repay its preparation and at most double its memory.
+        batch = max(self.n, 256)
+        for start in range(0, n_new, batch):
+            rows = slice(start, start + batch)
+            both = _stacked(fitted, new_table, rows, dtype)
+            joint = PairwiseEstimate(both, self.metric, self.gamma, self.min_overlap)
+            joint.fill(slice(self.n, None), slice(self.n), result[rows], n_threads)
+        return result
+
+
+def _stacked(fitted: Table, new: Table, rows: slice, dtype: np.dtype) -> Table:
+    """Append some new rows to the fitted ones, in the same form."""
+    if not fitted.is_sparse:
+        return Table(np.concatenate([fitted.values, cells.dense_rows(new, rows)], dtype=dtype))
+    added = new.values[rows]
+    if not new.is_sparse:
+        added = cells.sparse_rows(added, fitted.implicit)
+    return replace(fitted, values=sparse.vstack([fitted.values, added], "csr", dtype))
+
+
+def _squared_norms(table: Table) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        means = cells.reduce_rows(table, np.add, np.square) / cells.observed_counts(table)
+    return (means * table.shape[1]).astype(table.values.dtype)
+
+
+def default_gamma(table: Table, min_overlap: int, n_threads: int) -> float:
+    """Return 1 / the median of the positive estimated squared distances, or 1 without any."""
+    n = table.shape[0]
+    rows = np.sort(np.random.default_rng(0).choice(n, min(n, _MEDIAN_ROWS), replace=False))
+    sample = Table(table.values[rows].astype(np.float64), implicit=table.implicit)
+    peaks = cells.row_peaks(sample)
+    if not peaks.any():
+        return 1.0
+    # In units of a typical value, the squares stay in range.
+    typical = np.quantile(peaks[peaks > 0], 0.5, method="lower")
+    unit = math.ldexp(1, min(max(math.frexp(typical)[1], -1000), 1000))
+    exponents = np.empty((len(rows), len(rows)))
+    kernel = kernel_for(sample, Rule("rbf", min_overlap, 1 / unit))
+    fill_tile(kernel, 0, 0, exponents, n_threads)
+    squares = -exponents[np.triu(exponents < 0, 1)]
+    if squares.size == 0:
+        return 1.0
+    gamma = 1 / float(np.median(squares)) / unit / unit
+    if not np.finfo(np.float64).tiny <= gamma < math.inf:
+        raise ValueError(
+            f"The default gamma does not fit a float for values near {typical:.3g}; "
+            "rescale the data"
+        )
+    return gamma
+
+
+def pairwise_estimate(
+    table: Table, metric: str, *, gamma: float | None = None, min_overlap: int = 1, n_threads: int
+) -> PairwiseEstimate:
+    """Check the options and the values, and prepare the estimate between a table's rows.
+
+    Parameters
+    ----------
+    table : Table
+        Dense or sparse rows. The estimate may keep a reference to its values.
+    metric : {"cosine", "jaccard", "inner", "pearson", "rbf"}
+    gamma : float, optional
+        For rbf only; by default 1 / the median squared distance.
+    min_overlap : int
+        Pairs that share fewer observed features are undefined.
+    n_threads : int
+
+    Returns
+    -------
+    PairwiseEstimate
+    """
+    gamma, min_overlap = check_gamma(gamma), check_integer("min_overlap", min_overlap)
+    check_values(table, metric)
+    if metric != "rbf":
+        gamma = None
+    elif gamma is None:
+        gamma = default_gamma(table, min_overlap, n_threads)
+    return PairwiseEstimate(table, metric, gamma, min_overlap)
