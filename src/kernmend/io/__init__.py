@@ -1,0 +1,12 @@
+"""Read tables and matrices as people save them, and write results. Needs the `cli` extra."""
+
+from kernmend._base.errors import import_optional
+
+for _module in ("pandas", "pyarrow"):
+    import_optional(_module, "cli")
+
+from kernmend.io.dataset import Dataset  # noqa: E402
+from kernmend.io.options import ReadOptions  # noqa: E402
+from kernmend.io.reading import read_matrix, read_table  # noqa: E402
+
+__all__ = ["Dataset", "ReadOptions", "read_matrix", "read_table"]

@@ -1,0 +1,193 @@
+"""Turn the located cells of a grid into a dataset, column by column."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kernmend.io.dataset import Dataset, TextColumn
+from kernmend.io.grid import Grid
+from kernmend.io.layout import Layout
+from kernmend.io.numbers import SYMBOLS, Kind, matches, parse_cells, read_as
+from kernmend.io.options import ReadOptions
+from kernmend.io.roles import choose_id_column, numbers_are_labels, stated_roles, words_are_strays
+from kernmend.io.wording import listing, quote
+
+_SAMPLE = 100_000
+
+
+def to_dataset(
+    grid: Grid, layout: Layout, options: ReadOptions, square: bool, notes: list[str]
+) -> Dataset:
+    """Separate the data from the text columns, and refuse a word among numbers."""
+    table = _Cells(grid, layout)
+    table.strip_symbols(options.missing, notes)
+    is_data = _find_data_columns(table, options, square)
+    data = np.flatnonzero(is_data)
+    if data.size == 0:
+        raise ValueError("no column is numeric; --number-columns names those that should be")
+    table.refuse(is_data & (table.kinds == Kind.WORD), "is not a number", _remedy_for_word(table))
+    _settle_decimal_marks(table, is_data, options.decimal, notes)
+    if not options.allow_infinite:
+        table.refuse(is_data & np.isinf(table.values), "is infinite", "--missing can blank it")
+    _note_spellings(table, is_data, notes)
+
+    text_columns = [
+        TextColumn(table.names[j], j, table.text(j).to_pandas())
+        for j in np.flatnonzero(~is_data).tolist()
+    ]
+    id_column = choose_id_column(text_columns, table.names, options, notes)
+    names = None if layout.names is None else [table.names[j] for j in data]
+    return Dataset(table.finished_values(data), names, text_columns, id_column, notes)
+
+
+class _Cells:
+    """The body of the table, indexed from its own corner."""
+
+    def __init__(self, grid: Grid, layout: Layout) -> None:
+        self.grid, self.layout = grid, layout
+        self.kinds = grid.kinds[np.ix_(layout.rows, layout.columns)]
+        self.values = grid.values[np.ix_(layout.rows, layout.columns)]
+        self.names = layout.names or [""] * len(layout.columns)
+        self._symbols: dict[int, str] = {}
+
+    def heading(self, column: int) -> str | None:
+        """Return a column's name. An empty one says something only in the header's corner."""
+        is_corner = column == 0 and self.layout.names is not None
+        return self.names[column] or ("" if is_corner else None)
+
+    def text(self, column: int) -> pa.Array:
+        """Return one column as typed."""
+        return self.grid.text(self.layout.rows, self.layout.columns[column])
+
+    def text_where(self, mask: NDArray[np.bool_], at_most: int | None = None) -> pa.Array:
+        """Return the marked cells as typed, row after row."""
+        rows, columns = np.divmod(np.flatnonzero(mask)[:at_most], mask.shape[1])
+        return self.grid.text(self.layout.rows[rows], self.layout.columns[columns])
+
+    def refuse(self, mask: NDArray[np.bool_], fault: str, remedy: str) -> None:
+        """Raise an error that names the first marked cell, if there is one."""
+        if not mask.any():
+            return
+        row, column = divmod(int(mask.argmax()), mask.shape[1])
+        place = f"{self.grid.name_line(self.layout.rows[row])}, column "
+        place += str(self.layout.columns[column] + 1)
+        if self.names[column]:
+            place += f" ({quote(self.names[column])})"
+        raise ValueError(f"{place}: {quote(self.text(column)[row].as_py())} {fault}; {remedy}")
+
+    def strip_symbols(self, missing: tuple[str, ...], notes: list[str]) -> None:
+        """Read a column as numbers where each of them has the same percent or currency sign."""
+        is_word = self.kinds == Kind.WORD
+        is_text = is_word.any(axis=0) & (self.kinds <= Kind.WORD).all(axis=0)
+        for column in np.flatnonzero(is_text).tolist():
+            first = self.grid.cell(
+                self.layout.rows[is_word[:, column].argmax()], self.layout.columns[column]
+            )
+            symbol = next((symbol for symbol in SYMBOLS if symbol in first), None)
+            if symbol is None:
+                continue
+            text = self.text(column)
+            kinds, values = parse_cells(_without_symbols(text), missing)
+            is_number = kinds >= Kind.NUMBER
+            if 2 * is_number.sum() >= is_word[:, column].sum():
+                kinds[is_number & ~matches(text, f"[{symbol}]")] = Kind.WORD
+                self.kinds[:, column], self.values[:, column] = kinds, values
+                self._symbols[column] = symbol
+        for symbol in sorted(set(self._symbols.values())):
+            notes.append("percentages divided by 100" if symbol == "%" else f"{symbol} dropped")
+
+    def finished_values(self, columns: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Return the numbers of these columns."""
+        self.values[:, [j for j, symbol in self._symbols.items() if symbol == "%"]] /= 100
+        return self.values if len(columns) == len(self.names) else self.values.take(columns, axis=1)
+
+
+def _without_symbols(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(cells, f"[ \N{NO-BREAK SPACE}]?[{SYMBOLS}] ?", "")
+
+
+def _find_data_columns(table: _Cells, options: ReadOptions, square: bool) -> NDArray[np.bool_]:
+    n_rows, n_columns = table.kinds.shape
+    has_words = (table.kinds == Kind.WORD).any(axis=0)
+    is_data = ~has_words
+    for j in np.flatnonzero(has_words & (table.kinds >= Kind.NUMBER).any(axis=0)).tolist():
+        cells = table.text(j), table.kinds[:, j], table.values[:, j]
+        is_data[j] = (square and n_columns == n_rows) or words_are_strays(table.heading(j), *cells)
+    if not square:
+        is_data &= ~_find_codes(table)
+        for j in np.flatnonzero(is_data & ~has_words).tolist() if n_columns > 1 else ():
+            is_data[j] = not numbers_are_labels(table.heading(j), table.values[:, j], j == 0)
+    elif n_columns == n_rows + 1 and is_data.all():
+        is_data[0] = not _first_column_labels_matrix(table)
+    for column, role in stated_roles(table.names, options).items():
+        is_data[column] = role
+    return np.asarray(is_data)
+
+
+def _find_codes(table: _Cells) -> NDArray[np.bool_]:
+    """Mark the columns of whole numbers in which some, like 007, have a leading zero."""
+    is_whole = table.kinds == Kind.NUMBER
+    is_whole &= (table.kinds <= Kind.NUMBER).all(axis=0)
+    is_code = np.zeros(len(table.names), bool)
+    step = max(1, 10 * _SAMPLE // len(is_code))
+    for start in range(0, len(is_whole), step):
+        rows, columns = np.nonzero(is_whole[start : start + step])
+        text = table.grid.text(table.layout.rows[start + rows], table.layout.columns[columns])
+        is_code[columns[matches(text, r"^0\d+$")]] = True
+    # Where all are padded, that is the file's way of writing numbers.
+    has_numbers = (table.kinds >= Kind.NUMBER).any(axis=0)
+    return is_code & bool((has_numbers & ~is_code).any())
+
+
+def _first_column_labels_matrix(table: _Cells) -> bool:
+    text = table.text(0).to_pylist()
+    is_whole = (table.kinds[:, 0] <= Kind.NUMBER).all() and len(set(text)) == len(text)
+    return bool(text == table.names[1:] or is_whole)
+
+
+def _remedy_for_word(table: _Cells) -> str:
+    remedy = "correct it, or pass it to --missing or the column to --text-columns"
+    return remedy if table.layout.names else f"{remedy}, or pass --header if the table has one"
+
+
+def _settle_decimal_marks(
+    table: _Cells, is_data: NDArray[np.bool_], stated: str | None, notes: list[str]
+) -> None:
+    """Read 1.234 and 1,234 as the other numbers of their column, or else of the file, demand."""
+    is_point, is_comma, is_either = (
+        is_data & (table.kinds == kind) for kind in (Kind.POINT, Kind.COMMA, Kind.EITHER)
+    )
+    has_point, has_comma = is_point.any(axis=0), is_comma.any(axis=0)
+    if stated is not None:
+        wrong = is_comma if stated == "." else is_point
+        table.refuse(wrong, f"is not a number with --decimal '{stated}'", "correct one of them")
+        uses_comma = np.full(len(is_data), stated == ",")
+    else:
+        rarer = np.where(is_point.sum(axis=0) < is_comma.sum(axis=0), is_point, is_comma)
+        fault = "has another decimal mark than the rest of its column"
+        table.refuse(rarer & has_point & has_comma, fault, "correct it")
+        uses_comma = has_comma | (has_comma.any() and not has_point.any())
+        if has_point.any() == has_comma.any():
+            _refuse_doubtful(table, is_either & ~has_point & ~has_comma, bool(has_point.any()))
+        if has_comma.any():
+            notes.append("decimal commas")
+    reread = is_either & uses_comma
+    table.values[reread] = read_as(_without_symbols(table.text_where(reread)), ",")
+    for mark, name, columns in ((",", "commas", ~uses_comma), (".", "points", uses_comma)):
+        if matches(table.text_where(is_either & columns, _SAMPLE), f"[{mark}]").any():
+            notes.append(f"{name} between thousands")
+
+
+def _refuse_doubtful(table: _Cells, doubtful: NDArray[np.bool_], has_both_marks: bool) -> None:
+    # Semicolons are the mark of a locale with decimal commas, so there even 1.234 is in doubt.
+    if table.grid.delimiter != ";" and not has_both_marks:
+        doubtful[doubtful] = matches(table.text_where(doubtful), ",")
+    fault = "could have a decimal mark or a thousands separator"
+    table.refuse(doubtful, fault, "pass --decimal . or --decimal ,")
+
+
+def _note_spellings(table: _Cells, is_data: NDArray[np.bool_], notes: list[str]) -> None:
+    spelled = table.text_where(is_data & (table.kinds == Kind.MISSING), _SAMPLE).unique()
+    if len(spelled):
+        notes.append(f"{listing([quote(word) for word in spelled.to_pylist()])} as missing")

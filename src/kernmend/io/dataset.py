@@ -1,0 +1,68 @@
+"""The result of reading a file: its numbers, and the text that stood beside them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from kernmend.io.wording import listing, quote
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """A column that is carried along but is not data."""
+
+    name: str
+    position: int  # among all the file's columns
+    cells: pd.Series
+
+
+@dataclass
+class Dataset:
+    """A table or matrix from a file.
+
+    Attributes
+    ----------
+    values : ndarray, memory map or sparse array
+        The numeric columns, with NaN for missing cells.
+    column_names : list of str or None
+        Their names; None if the file has no header.
+    text_columns : list of TextColumn
+        All other columns, as typed.
+    id_column : TextColumn or None
+        The one of those that labels the rows.
+    notes : list of str
+        What was assumed while reading.
+    """
+
+    values: Any
+    column_names: list[str] | None = None
+    text_columns: list[TextColumn] = field(default_factory=list)
+    id_column: TextColumn | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def row_names(self) -> list[str] | None:
+        """The row labels as text, or None if the file has none."""
+        if self.id_column is None:
+            return None
+        return self.id_column.cells.astype("string").fillna("").tolist()
+
+    def labelled(self) -> Any:
+        """Return the numbers as a data frame if they have any labels, or else as they are."""
+        if self.column_names is None and self.id_column is None:
+            return self.values
+        return pd.DataFrame(self.values, self.row_names, self.column_names, copy=False)
+
+
+def find_column(wanted: str, names: Sequence[str]) -> int:
+    """Return the index of the column with this name or, failing that, this position from 1."""
+    for fold in (str, str.casefold):
+        folded = [fold(name) for name in names]
+        if fold(wanted) in folded:
+            return folded.index(fold(wanted))
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return int(wanted) - 1
+    known = [quote(name) if name else index + 1 for index, name in enumerate(names)]
+    raise ValueError(f"there is no column {quote(wanted)}; the columns are {listing(known)}")

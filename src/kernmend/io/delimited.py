@@ -1,0 +1,107 @@
+"""Split delimited text into a grid of cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from kernmend.io.grid import Grid, Row, build_grid
+from kernmend.io.limits import MAX_COLUMNS, MAX_ROWS, MAX_TEXT_CELLS, check_limit
+from kernmend.io.numbers import SYMBOLS, Kind, parse_cells
+from kernmend.io.options import ReadOptions
+
+_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
+_RARE_IN_TEXT = "\t;|"
+_AROUND_NUMBERS = f" \t\n{SYMBOLS}"
+_SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 1 << 17
+_MAX_LINE = 64 * MAX_COLUMNS
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
+
+
+def read_delimited(utf8: bytes, options: ReadOptions, notes: list[str]) -> Grid:
+    """Return the cells of CSV-like text. The delimiter that was assumed goes into `notes`."""
+    check_limit(max(utf8.count(b"\n"), utf8.count(b"\r")), MAX_ROWS, "lines")
+    skipped = options.skip_rows or 0
+    hint = _EXCEL_HINT.match(next(_lines(utf8, skipped), ""))
+    skipped += hint is not None
+    delimiter = options.delimiter or (hint[1] if hint else _detect(_lines(utf8, skipped)))
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ValueError(f"the delimiter must be one character and no quote, not {delimiter!r}")
+    if options.delimiter is None:
+        notes.append(f"{_NAMES.get(delimiter, repr(delimiter))}-separated")
+    if delimiter != " ":
+        check_limit(utf8.count(delimiter.encode()), MAX_TEXT_CELLS, "cells")
+    rows = _split(_lines(utf8, skipped), delimiter, skipped)
+    grid = build_grid(rows, options.missing, MAX_TEXT_CELLS)
+    grid.delimiter = delimiter
+    return grid
+
+
+def _lines(utf8: bytes, skipped: int) -> Iterator[str]:
+    stream = io.TextIOWrapper(io.BytesIO(utf8), "utf-8")
+    for line in islice(iter(lambda: stream.readline(_MAX_LINE + 1), ""), skipped, None):
+        check_limit(len(line), _MAX_LINE, "characters in a line")
+        yield line
+
+
+def _split(lines: Iterable[str], delimiter: str, line: int = 0) -> Iterator[Row]:
+    """Yield the rows that have cells, numbered from `line` + 1."""
+    record: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for text in lines:
+            record.append(text.replace("\t", " ").strip() + "\n" if delimiter == " " else text)
+            yield record[-1]
+        record.append("\n")  # so that a quote left open on the last line also spans two
+        yield record[-1]
+
+    try:
+        for cells in csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True):
+            if len(record) > 1:  # A stray quote must not swallow the rows below it.
+                next(csv.reader(record, delimiter=delimiter, skipinitialspace=True, strict=True))
+            if cells:
+                yield line + 1, cells
+            line += len(record)
+            record.clear()
+    except csv.Error as error:
+        cause = "a quote is not closed" if len(record) > 1 else error
+        raise ValueError(f"line {line + 1}: {cause}") from None
+
+
+def _detect(lines: Iterator[str]) -> str:
+    """Choose the delimiter that cuts the most numbers out of the first lines."""
+    sample, size = [], 0
+    for line in islice(lines, _SAMPLE_LINES):
+        sample.append(line[:_SAMPLE_CHARACTERS])
+        size += len(line)
+        if size > _SAMPLE_CHARACTERS and len(sample) >= 10:
+            break
+    scores = {delimiter: _score(sample, delimiter) for delimiter in _NAMES}
+    # Commas and spaces also occur inside numbers, and cutting there doubles their count.
+    rare = max(_RARE_IN_TEXT, key=scores.__getitem__)
+    if scores[rare][0] > 0 and 2 * scores[rare][0] >= scores[","][0]:
+        return rare
+    is_spaced = scores[" "][0] > 0 and scores[" "][::-1] >= scores[","][::-1]
+    return " " if is_spaced or scores[" "][0] > 2 * scores[","][0] + 2 else ","
+
+
+def _score(sample: list[str], delimiter: str) -> tuple[int, int]:
+    """Count the numbers in the rows that `delimiter` splits, and the rows of the usual width."""
+    rows: list[Row] = []
+    with suppress(ValueError):  # The sample may end inside quotes.
+        rows.extend(_split(sample, delimiter))
+    split = [cells for _, cells in rows if len(cells) > 1]
+    if not split or 4 * len(split) < len(rows):
+        return 0, 0
+    cells = pa.array(
+        [cell.strip(_AROUND_NUMBERS) for row in split for cell in row], pa.large_string()
+    )
+    n_numbers = int(np.count_nonzero(parse_cells(cells)[0] >= Kind.NUMBER))
+    return n_numbers, max(Counter(map(len, split)).values())

@@ -1,0 +1,103 @@
+"""The cells of a text file or a sheet, before it is known which of them are the table."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kernmend.io.limits import check_shape
+from kernmend.io.numbers import Kind, parse_cells
+
+Row = tuple[int, Sequence[str]]  # line number and cells
+Indices = NDArray[np.intp]
+
+_BATCH_CELLS = 200_000
+_PADDING = " \t\r\n\x00\x1a\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\u200b\ufeff"
+
+
+@dataclass
+class Grid:
+    """Rows of cells, padded to one width. Each cell is kept as text and as a number."""
+
+    cells: pa.Array  # row after row, without the padding
+    starts: Indices  # where each row begins in `cells`
+    lengths: Indices
+    lines: Indices  # from 1, as an editor shows them
+    kinds: NDArray[np.uint8]
+    values: NDArray[np.float64]
+    delimiter: str | None = None  # None for a sheet
+
+    @property
+    def line_word(self) -> str:
+        """What the user's program calls a line of this file."""
+        return "row" if self.delimiter is None else "line"
+
+    def text(self, rows: Indices | int, columns: Indices | int) -> pa.Array:
+        """Return the cells at the broadcast positions, as typed."""
+        at_rows, at_columns = np.broadcast_arrays(np.atleast_1d(rows), columns)
+        is_padding = at_columns >= self.lengths[at_rows]
+        positions = pa.array(self.starts[at_rows] + at_columns, mask=is_padding)
+        return self.cells.take(positions).fill_null("")
+
+    def cell(self, row: int, column: int) -> str:
+        """Return one cell as typed."""
+        return str(self.text(row, column)[0].as_py())
+
+    def indent(self, rows: Indices, first: int, shifts: Indices) -> None:
+        """Insert `shifts` empty cells into the rows, before column `first`. They must fit."""
+        width = self.kinds.shape[1]
+        is_cell = np.arange(width) < self.lengths[:, None]
+        positions = np.where(is_cell, self.starts[:, None] + np.arange(width), -1)
+        for row, shift in zip(rows, shifts, strict=True):
+            for array in (positions, self.kinds, self.values):
+                array[row, first:] = np.roll(array[row, first:], shift)
+        self.cells = self.cells.take(pa.array(positions.ravel(), mask=positions.ravel() < 0))
+        self.starts = np.arange(len(positions)) * width
+        self.lengths = np.full(len(positions), width)
+
+    def name_line(self, row: int) -> str:
+        """Return where a user finds this row."""
+        return f"{self.line_word} {self.lines[row]}"
+
+
+def build_grid(rows: Iterable[Row], missing: Sequence[str], max_cells: int) -> Grid:
+    """Parse rows batch by batch, so that few cells are Python strings at any time."""
+    lines: list[int] = []
+    lengths: list[int] = []
+    texts, parsed, width = [], [], 0
+    for batch in _batches(rows):
+        lines.extend(line for line, _ in batch)
+        lengths.extend(len(cells) for _, cells in batch)
+        width = max(width, *lengths[-len(batch) :])
+        check_shape(len(lines), width, max_cells)
+        flat = pa.array(list(chain.from_iterable(cells for _, cells in batch)), pa.large_string())
+        texts.append(pc.utf8_trim(flat, _PADDING))
+        parsed.append(parse_cells(texts[-1], missing))
+    if not lines:
+        raise ValueError("there are no rows to read")
+
+    counts = np.array(lengths, np.intp)
+    inside = np.arange(width) < counts[:, None]
+    kinds = np.full(inside.shape, Kind.EMPTY, np.uint8)
+    values = np.full(inside.shape, np.nan)
+    kinds[inside] = np.concatenate([batch_kinds for batch_kinds, _ in parsed])
+    values[inside] = np.concatenate([batch_values for _, batch_values in parsed])
+    del parsed
+    starts = np.cumsum(counts) - counts
+    return Grid(pa.concat_arrays(texts), starts, counts, np.array(lines, np.intp), kinds, values)
+
+
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[1])
+        if size >= _BATCH_CELLS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,183 @@
+"""Tell the header of a table from titles above it, units below it, and data."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernmend.io.grid import Grid, Indices
+from kernmend.io.numbers import DASHES, Kind
+from kernmend.io.options import ReadOptions
+
+_SEARCHED_ROWS = 200
+_SAMPLE_ROWS = 2 * _SEARCHED_ROWS
+_NO_COINCIDENCE = 8  # Data is in rising order this far once in 40,320 rows.
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?ids?|id[\W_].*|uuid|identifier)|.*[a-z]I[Dd]")
+_LABEL_NAME = re.compile(
+    r"|unnamed: 0|#|n[or]\.?|index|key|code|name|row(names?)?|"
+    r"(sample|subject|patient|case|record|item|participant|respondent)([\W_]?(id|n[or]|number))?",
+    re.IGNORECASE,
+)
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a column of this name holds identifiers."""
+    return bool(_ID_NAME.fullmatch(name[:100]))
+
+
+def is_label_name(name: str) -> bool:
+    """Whether a column of this name may hold row labels, if its cells are all different."""
+    return is_id_name(name) or bool(_LABEL_NAME.fullmatch(name))
+
+
+def find_header(grid: Grid, rows: Indices, options: ReadOptions, square: bool) -> int | None:
+    """Return the header's place in `rows`, or None if there is no header."""
+    stated_start = options.skip_rows is not None
+    if options.header and stated_start:
+        return 0
+    worded = _find_worded_header(grid, rows[:_SAMPLE_ROWS], 1 if stated_start else _SEARCHED_ROWS)
+    if worded is not None:
+        return worded
+    first = 0 if stated_start else count_titles(grid, rows)
+    if options.header:
+        return first
+    is_header = _numbers_label_matrix if square else _numbers_label_table
+    return first if len(rows) > first + 1 and is_header(grid, rows[first:]) else None
+
+
+def count_titles(grid: Grid, rows: Indices) -> int:
+    """Count the rows of loose text above a table that has no worded header."""
+    kinds = grid.kinds[rows[:_SAMPLE_ROWS]]
+    numeric = _numeric_columns(kinds)
+    usual_length = grid.lengths[rows[len(rows) // 2]]
+    for index, row in enumerate(rows[:-1][:_SEARCHED_ROWS]):
+        words, filled = kinds[index] == Kind.WORD, kinds[index] != Kind.EMPTY
+        # A lone word in a column of IDs, in line with the table, is a row with nothing observed.
+        stands_apart = (
+            (words & numeric).any()
+            or grid.lengths[row] != usual_length
+            or grid.lines[row] + 1 < grid.lines[rows[index + 1]]
+            or " " in grid.cell(row, int(words.argmax()))
+        )
+        is_loose = filled.sum() == 1 or (grid.lengths[row] != usual_length and words[filled].all())
+        if not (words.any() and is_loose and stands_apart):
+            return index
+    return min(len(rows) - 1, _SEARCHED_ROWS)
+
+
+def count_unit_rows(grid: Grid, body: Indices) -> int:
+    """Return 1 if the first row under the header holds units or a rule, and 0 if it is data."""
+    if len(body) < 2 or (grid.kinds[body[0]] >= Kind.NUMBER).any():
+        return 0
+    first, others = grid.kinds[body[0]], grid.kinds[body[1:]]
+    numeric = _numeric_columns(others)
+    n_words = np.count_nonzero(first[numeric] == Kind.WORD)
+    always_text = (others == Kind.WORD).any(axis=0) & (others != Kind.EMPTY).all(axis=0)
+    has_no_label = always_text.any() and (first[always_text] == Kind.EMPTY).all()
+    if n_words:
+        return int(has_no_label or n_words >= max(2, numeric.sum() / 2))
+    spelled = set(grid.text(body[0], np.flatnonzero(first != Kind.EMPTY)).to_pylist())
+    at_rows, at_columns = np.nonzero(others[:_SAMPLE_ROWS] == Kind.MISSING)
+    used_below = set(grid.text(body[1:][at_rows], at_columns).to_pylist())
+    return int(spelled <= set(DASHES) and (has_no_label or not spelled & used_below))
+
+
+def _numeric_columns(kinds: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Mark the columns that are mostly numbers, from the first row that has one."""
+    is_number = kinds >= Kind.NUMBER
+    start = is_number.any(axis=1).argmax()
+    n_numbers = is_number.sum(axis=0)
+    return np.asarray((n_numbers > 0) & (n_numbers >= (kinds[start:] == Kind.WORD).sum(axis=0)))
+
+
+def _find_worded_header(grid: Grid, rows: Indices, n_searched: int) -> int | None:
+    """Find the row above the data that has the most words where numbers follow."""
+    is_numeric = _numeric_columns(grid.kinds[rows])
+    kinds = grid.kinds[rows][:, is_numeric]
+    n_words = (kinds == Kind.WORD).sum(axis=1)
+    n_numbers = (kinds >= Kind.NUMBER).sum(axis=1)
+    n_filled = (kinds != Kind.EMPTY).sum(axis=1)
+    is_worded = (n_words > n_numbers) & (2 * n_words >= n_filled)
+    is_worded &= 2 * n_filled >= kinds.shape[1]
+    is_worded &= (grid.kinds[rows] != Kind.EMPTY).sum(axis=1) >= min(2, kinds.shape[1])
+
+    # "Samples:,12" above the header is not data, and nor is a row that is far too short.
+    is_data = (n_numbers > 0) & ~is_worded
+    is_data &= 2 * grid.lengths[rows] > np.median(grid.lengths[rows])
+    if kinds.shape[1] > 2:
+        is_data &= n_numbers > 1
+    end = min(n_searched, is_data.argmax() if is_data.any() else len(rows))
+    # Below a row with a number, only a row that names nearly every column is a header.
+    is_worded &= (np.cumsum(n_numbers) == n_numbers) | (n_words >= max(2, 0.75 * kinds.shape[1]))
+
+    def merit(index: int) -> tuple[bool, int, bool, int]:
+        names = set(grid.text(rows[index], np.arange(grid.kinds.shape[1])).to_pylist()) - {""}
+        fits = abs(grid.lengths[rows[index]] - grid.lengths[rows[-1]]) <= 1
+        after_gap = index > 0 and grid.lines[rows[index]] > grid.lines[rows[index - 1]] + 1
+        return bool(fits or grid.delimiter is None), len(names), bool(after_gap), -index
+
+    return max(np.flatnonzero(is_worded[:end]).tolist(), key=merit, default=None)
+
+
+def _numbers_label_matrix(grid: Grid, rows: Indices) -> bool:
+    """Whether a first row of numbers names the columns of a square matrix."""
+    columns = np.flatnonzero((grid.kinds[rows] != Kind.EMPTY).any(axis=0))
+    top, side = grid.values[rows[0], columns], grid.values[rows, columns[0]]
+    if grid.kinds[rows[0], columns[0]] >= Kind.NUMBER:
+        return len(rows) == len(columns) + 1 and _are_distinct_integers(top)
+    if len(rows) != len(columns):
+        return False
+    # A symmetric matrix also starts with the same row and column, but its diagonal is alike.
+    has_diagonal = not np.isnan(grid.values[rows[1], columns[1]])
+    has_words = (grid.kinds[rows, columns[0]] == Kind.WORD).any()
+    is_repeated = np.array_equal(top[1:], side[1:]) and len(set(top[1:])) == len(top) - 1
+    is_repeated &= grid.kinds[rows[0], columns[0]] != Kind.MISSING
+    return bool(has_words or (is_repeated and has_diagonal))
+
+
+def _numbers_label_table(grid: Grid, rows: Indices) -> bool:
+    """Whether a first row with numbers names the columns: years, doses, or 0, 1, 2 and so on."""
+    first, body = rows[0], rows[1:_SAMPLE_ROWS]
+    columns = np.flatnonzero((grid.kinds[rows] != Kind.EMPTY).any(axis=0))
+    corner, below = grid.cell(first, columns[0]), grid.kinds[body, columns[0]]
+    side = grid.values[body, columns[0]]
+    if corner == "" and (below != Kind.EMPTY).all() and len(body) > 1:
+        if (below == Kind.WORD).any() or (np.diff(side) == 1).all():
+            return True
+    elif _is_label_heading(corner):
+        return corner not in grid.text(body, columns[0]).to_pylist()
+
+    columns = columns[grid.kinds[first, columns] >= Kind.NUMBER]
+    top, data = grid.values[first, columns], grid.values[body][:, columns]
+    if len(top) < 2 or not np.isfinite(top).all() or not _is_monotonic(top):
+        return False
+    is_counting = bool((np.diff(top) == 1).all())
+    if _are_years(top) and not _are_years(data[0]):
+        return True
+    if is_counting and top[0] == 0 and len(top) > 2 and (np.modf(data)[0] > 0).any():
+        return True
+    if len(top) < _NO_COINCIDENCE or any(_is_monotonic(row[~np.isnan(row)]) for row in data[:5]):
+        return False
+    if is_counting:
+        return True
+    raise ValueError(
+        f"{grid.name_line(first)} is in order, unlike the others, so it may name the columns; "
+        "pass --header or --no-header"
+    )
+
+
+def _is_label_heading(cell: str) -> bool:
+    """Whether a cell is a name such as "id", as opposed to a label such as "id_1"."""
+    return cell != "" and is_label_name(cell) and not re.match(r"id[\W_]", cell, re.IGNORECASE)
+
+
+def _is_monotonic(numbers: NDArray[np.float64]) -> bool:
+    return bool((numbers[1:] > numbers[:-1]).all() or (numbers[1:] < numbers[:-1]).all())
+
+
+def _are_distinct_integers(numbers: NDArray[np.float64]) -> bool:
+    return bool((numbers == np.round(numbers)).all()) and len(np.unique(numbers)) == len(numbers)
+
+
+def _are_years(numbers: NDArray[np.float64]) -> bool:
+    return bool(((numbers >= 1800) & (numbers <= 2200) & (numbers == np.round(numbers))).all())

@@ -1,0 +1,129 @@
+"""The spellings of a number and of a missing cell, applied to whole arrays of text."""
+
+import enum
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+
+class Kind(enum.IntEnum):
+    """What a cell holds. From NUMBER on, it is a number."""
+
+    EMPTY = 0
+    MISSING = 1
+    WORD = 2
+    NUMBER = 3  # the same whatever the decimal mark: 12, 1e5, TRUE
+    POINT = 4  # a number only with a decimal point: 0.5, 1,234.5
+    COMMA = 5  # a number only with a decimal comma: 0,5, 1.234,5
+    EITHER = 6  # two different numbers: 1.234, 1,234
+
+
+SYMBOLS = "%$\N{EURO SIGN}\N{POUND SIGN}\N{YEN SIGN}"
+DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
+MISSING_WORDS = (
+    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "+nan", "null", "#null!"),
+    *("none", "missing", "\\n", "?", ".", *DASHES),
+)
+
+_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
+_EXPONENT = r"(?:e[+-]?\d+)?"
+_PLAIN = rf"^[+-]?(?:\d+\.?\d*|\.\d+){_EXPONENT}$"
+_TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_RESPELLINGS = (
+    ("[\N{MINUS SIGN}\N{EN DASH}]", "-"),
+    (r"^\(([\d.,].*)\)$", r"-\1"),
+    (r"^([\d.,].*\d)-$", r"-\1"),
+    ("^true$", "1"),
+    ("^false$", "0"),
+)
+
+
+def _pattern(decimal: str, thousands: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands}{_SPACES}]\d{{3}})+"
+    if thousands == ",":
+        grouped += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # as in India: 12,34,567
+    digits = rf"(?:\d+|{grouped})(?:[{decimal}]\d+)?|[{decimal}]\d+"
+    return rf"^[+-]?(?:(?:{digits}){_EXPONENT}|inf|infinity)$"
+
+
+_WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
+
+
+def matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    """Return which cells match a regular expression."""
+    return _flags(pc.match_substring_regex(cells, pattern))
+
+
+def parse_cells(
+    cells: pa.Array, missing: Sequence[str] = ()
+) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
+    """Return the kind and the value of each cell. EITHER gets its decimal-point value."""
+    cells = pc.utf8_lower(cells)
+    kinds = np.full(len(cells), Kind.WORD, np.uint8)
+    values = np.full(len(cells), np.nan)
+    words = pa.array([*MISSING_WORDS, *(word.strip().lower() for word in missing)], cells.type)
+    kinds[_flags(pc.is_in(cells, words))] = Kind.MISSING
+    kinds[_flags(pc.equal(cells, ""))] = Kind.EMPTY
+
+    plain = (kinds == Kind.WORD) & matches(cells, _PLAIN)
+    kinds[plain], values[plain] = _parse_plain(cells.filter(plain))
+    others = kinds == Kind.WORD
+    if others.any():
+        kinds[others], values[others] = _parse_others(cells.filter(others))
+
+    # "--missing -999" also means -999.0.
+    for code in pc.cast(words.filter(matches(words, _PLAIN)), pa.float64()).to_pylist():
+        coded = (values == code) & (kinds != Kind.EITHER)
+        kinds[coded], values[coded] = Kind.MISSING, np.nan
+    return kinds, values
+
+
+def read_as(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
+    """Return the values of cells that are known to be numbers with this decimal mark."""
+    return _digits_to_floats(_respelled(cells), decimal)
+
+
+def _parse_plain(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
+    kinds = np.full(len(cells), Kind.NUMBER, np.uint8)
+    kinds[_flags(pc.match_substring(cells, "."))] = Kind.POINT
+    kinds[matches(cells, _TWO_READINGS)] = Kind.EITHER
+    return kinds, pc.cast(cells, pa.float64()).to_numpy()
+
+
+def _parse_others(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
+    cells = _respelled(cells)
+    point, comma = matches(cells, _WITH_POINT), matches(cells, _WITH_COMMA)
+    kinds = np.select(
+        [matches(cells, _TWO_READINGS), point & comma, point, comma],
+        [Kind.EITHER, Kind.NUMBER, Kind.POINT, Kind.COMMA],
+        Kind.WORD,
+    ).astype(np.uint8)
+    values = np.full(len(cells), np.nan)
+    for decimal, chosen in ((".", point), (",", comma & ~point)):
+        values[chosen] = _digits_to_floats(cells.filter(chosen), decimal)
+    return kinds, values
+
+
+def _respelled(cells: pa.Array) -> pa.Array:
+    """Write full-width digits, typographic and accountants' signs and booleans plainly."""
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        # Only these: normalising would also turn the superscript of 10\u00b2 into a digit.
+        for character in "0123456789.,-+":
+            cells = pc.replace_substring(cells, chr(ord(character) + 0xFEE0), character)
+    for pattern, replacement in _RESPELLINGS:
+        if matches(cells, pattern).any():
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return cells
+
+
+def _digits_to_floats(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
+    thousands = f"[{',' if decimal == '.' else '.'}{_SPACES}]"
+    cells = pc.replace_substring(pc.replace_substring_regex(cells, thousands, ""), ",", ".")
+    return np.asarray(pc.cast(cells, pa.float64()))
+
+
+def _flags(mask: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(mask.to_numpy(zero_copy_only=False))

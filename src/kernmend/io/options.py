@@ -1,0 +1,49 @@
+"""What a user can state about a file instead of leaving it to detection."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. None means "detect it, and say what was found".
+
+    Attributes
+    ----------
+    delimiter : str, optional
+        One character. A space stands for any run of spaces and tabs.
+    decimal : {".", ","}, optional
+    encoding : str, optional
+    header : bool, optional
+        Whether the first row of the table names the columns.
+    skip_rows, skip_footer : int, optional
+        Lines to skip above the table, and non-empty rows to skip below it.
+    pad_rows : bool
+        Take the cells that a short row lacks as missing, instead of refusing the row.
+    missing : tuple of str
+        Further spellings of a missing cell.
+    id_column : str, optional
+        Name, or position from 1, of the column that labels the rows.
+    text_columns, number_columns : tuple of str
+        Names or positions of columns that are not data, and of columns that are.
+    part : str, optional
+        The sheet of a workbook or the key of an .npz file.
+    usual_keys : tuple of str
+        The .npz keys to prefer where there are several and `part` names none.
+    allow_infinite : bool
+        Accept infinite cells, as a file of bounds may have.
+    """
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+    pad_rows: bool = False
+    missing: tuple[str, ...] = ()
+    id_column: str | None = None
+    text_columns: tuple[str, ...] = ()
+    number_columns: tuple[str, ...] = ()
+    part: str | None = None
+    usual_keys: tuple[str, ...] = ("X", "A", "matrix", "values")
+    allow_infinite: bool = False

@@ -1,0 +1,24 @@
+"""Short, one-line mentions of what a file holds."""
+
+from collections.abc import Sequence
+
+_LONGEST_QUOTE = 40
+_MOST_LISTED = 6
+
+
+def quote(text: object) -> str:
+    """Return `text` in quotes, cut short, with control characters escaped."""
+    shown = str(text)
+    return repr(shown if len(shown) <= _LONGEST_QUOTE else shown[:_LONGEST_QUOTE] + "...")
+
+
+def listing(items: Sequence[object]) -> str:
+    """Join the first few items and count the others."""
+    shown = ", ".join(str(item) for item in items[:_MOST_LISTED])
+    rest = len(items) - _MOST_LISTED
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 row" or "2 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
