@@ -217,8 +217,8 @@ def test_options_settle_what_is_in_doubt(saved, content, options, values):
 
 
 def test_stated_encoding(saved):
-    path = saved("id,x\nПётр,1\n".encode("cp1251"))
-    assert read_table(path, ReadOptions(encoding="cp1251")).row_names == ["Пётр"]
+    path = saved("id,x\nЮлия,1\n".encode("cp1251"))
+    assert read_table(path, ReadOptions(encoding="cp1251")).row_names == ["Юлия"]
     with pytest.raises(ValueError, match="not a known text encoding"):
         read_table(path, ReadOptions(encoding="klingon"))
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.grid import Grid
 from kernmend.io.layout import Layout
-from kernmend.io.numbers import SYMBOLS, Kind, matches, parse_cells, read_as
+from kernmend.io.numbers import SYMBOLS, Kind, matches, read_as
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import choose_id_column, numbers_are_labels, stated_roles, words_are_strays
 from kernmend.io.wording import listing, quote
@@ -21,13 +20,13 @@ def to_dataset(
 ) -> Dataset:
     """Separate the data from the text columns, and refuse a word among numbers."""
     table = _Cells(grid, layout)
-    table.strip_symbols(options.missing, notes)
     is_data = _find_data_columns(table, options, square)
     data = np.flatnonzero(is_data)
     if data.size == 0:
         raise ValueError("no column is numeric; --number-columns names those that should be")
     table.refuse(is_data & (table.kinds == Kind.WORD), "is not a number", _remedy_for_word(table))
     _settle_decimal_marks(table, is_data, options.decimal, notes)
+    _apply_symbols(table, is_data, notes)
     if not options.allow_infinite:
         table.refuse(is_data & np.isinf(table.values), "is infinite", "--missing can blank it")
     _note_spellings(table, is_data, notes)
@@ -38,7 +37,8 @@ def to_dataset(
     ]
     id_column = choose_id_column(text_columns, table.names, options, notes)
     names = None if layout.names is None else [table.names[j] for j in data]
-    return Dataset(table.finished_values(data), names, text_columns, id_column, notes)
+    values = table.values if is_data.all() else table.values.take(data, axis=1)
+    return Dataset(values, names, text_columns, id_column, notes)
 
 
 class _Cells:
@@ -49,7 +49,6 @@ class _Cells:
         self.kinds = grid.kinds[np.ix_(layout.rows, layout.columns)]
         self.values = grid.values[np.ix_(layout.rows, layout.columns)]
         self.names = layout.names or [""] * len(layout.columns)
-        self._symbols: dict[int, str] = {}
 
     def heading(self, column: int) -> str | None:
         """Return a column's name. An empty one says something only in the header's corner."""
@@ -59,6 +58,10 @@ class _Cells:
     def text(self, column: int) -> pa.Array:
         """Return one column as typed."""
         return self.grid.text(self.layout.rows, self.layout.columns[column])
+
+    def matching(self, pattern: str) -> NDArray[np.bool_]:
+        """Mark the cells that match a regular expression."""
+        return self.grid.matching(pattern)[np.ix_(self.layout.rows, self.layout.columns)]
 
     def text_where(self, mask: NDArray[np.bool_], at_most: int | None = None) -> pa.Array:
         """Return the marked cells as typed, row after row."""
@@ -75,36 +78,6 @@ class _Cells:
         if self.names[column]:
             place += f" ({quote(self.names[column])})"
         raise ValueError(f"{place}: {quote(self.text(column)[row].as_py())} {fault}; {remedy}")
-
-    def strip_symbols(self, missing: tuple[str, ...], notes: list[str]) -> None:
-        """Read a column as numbers where each of them has the same percent or currency sign."""
-        is_word = self.kinds == Kind.WORD
-        is_text = is_word.any(axis=0) & (self.kinds <= Kind.WORD).all(axis=0)
-        for column in np.flatnonzero(is_text).tolist():
-            first = self.grid.cell(
-                self.layout.rows[is_word[:, column].argmax()], self.layout.columns[column]
-            )
-            symbol = next((symbol for symbol in SYMBOLS if symbol in first), None)
-            if symbol is None:
-                continue
-            text = self.text(column)
-            kinds, values = parse_cells(_without_symbols(text), missing)
-            is_number = kinds >= Kind.NUMBER
-            if 2 * is_number.sum() >= is_word[:, column].sum():
-                kinds[is_number & ~matches(text, f"[{symbol}]")] = Kind.WORD
-                self.kinds[:, column], self.values[:, column] = kinds, values
-                self._symbols[column] = symbol
-        for symbol in sorted(set(self._symbols.values())):
-            notes.append("percentages divided by 100" if symbol == "%" else f"{symbol} dropped")
-
-    def finished_values(self, columns: NDArray[np.intp]) -> NDArray[np.float64]:
-        """Return the numbers of these columns."""
-        self.values[:, [j for j, symbol in self._symbols.items() if symbol == "%"]] /= 100
-        return self.values if len(columns) == len(self.names) else self.values.take(columns, axis=1)
-
-
-def _without_symbols(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(cells, f"[ \N{NO-BREAK SPACE}]?[{SYMBOLS}] ?", "")
 
 
 def _find_data_columns(table: _Cells, options: ReadOptions, square: bool) -> NDArray[np.bool_]:
@@ -127,14 +100,7 @@ def _find_data_columns(table: _Cells, options: ReadOptions, square: bool) -> NDA
 
 def _find_codes(table: _Cells) -> NDArray[np.bool_]:
     """Mark the columns of whole numbers in which some, like 007, have a leading zero."""
-    is_whole = table.kinds == Kind.NUMBER
-    is_whole &= (table.kinds <= Kind.NUMBER).all(axis=0)
-    is_code = np.zeros(len(table.names), bool)
-    step = max(1, 10 * _SAMPLE // len(is_code))
-    for start in range(0, len(is_whole), step):
-        rows, columns = np.nonzero(is_whole[start : start + step])
-        text = table.grid.text(table.layout.rows[start + rows], table.layout.columns[columns])
-        is_code[columns[matches(text, r"^0\d+$")]] = True
+    is_code = table.matching(r"^0\d+$").any(axis=0) & (table.kinds <= Kind.NUMBER).all(axis=0)
     # Where all are padded, that is the file's way of writing numbers.
     has_numbers = (table.kinds >= Kind.NUMBER).any(axis=0)
     return is_code & bool((has_numbers & ~is_code).any())
@@ -173,7 +139,7 @@ def _settle_decimal_marks(
         if has_comma.any():
             notes.append("decimal commas")
     reread = is_either & uses_comma
-    table.values[reread] = read_as(_without_symbols(table.text_where(reread)), ",")
+    table.values[reread] = read_as(table.text_where(reread), ",")
     for mark, name, columns in ((",", "commas", ~uses_comma), (".", "points", uses_comma)):
         if matches(table.text_where(is_either & columns, _SAMPLE), f"[{mark}]").any():
             notes.append(f"{name} between thousands")
@@ -185,6 +151,20 @@ def _refuse_doubtful(table: _Cells, doubtful: NDArray[np.bool_], has_both_marks:
         doubtful[doubtful] = matches(table.text_where(doubtful), ",")
     fault = "could have a decimal mark or a thousands separator"
     table.refuse(doubtful, fault, "pass --decimal . or --decimal ,")
+
+
+def _apply_symbols(table: _Cells, is_data: NDArray[np.bool_], notes: list[str]) -> None:
+    """Divide percentages by 100, and refuse a column with several units."""
+    if not (is_data & table.matching(f"[{SYMBOLS}]")).any():
+        return
+    is_number = is_data & (table.kinds >= Kind.NUMBER)
+    for symbol in SYMBOLS:
+        has_symbol = is_number & table.matching(f"[{symbol}]")
+        is_mixed = (is_number & ~has_symbol).any(axis=0)
+        table.refuse(has_symbol & is_mixed, "has a unit that others lack", "keep to one unit")
+        if has_symbol.any():
+            table.values[has_symbol] /= 100 if symbol == "%" else 1
+            notes.append("percentages divided by 100" if symbol == "%" else f"{symbol} dropped")
 
 
 def _note_spellings(table: _Cells, is_data: NDArray[np.bool_], notes: list[str]) -> None:

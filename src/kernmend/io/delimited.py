@@ -13,12 +13,11 @@ import pyarrow as pa
 
 from kernmend.io.grid import Grid, Row, build_grid
 from kernmend.io.limits import MAX_COLUMNS, MAX_ROWS, MAX_TEXT_CELLS, check_limit
-from kernmend.io.numbers import SYMBOLS, Kind, parse_cells
+from kernmend.io.numbers import Kind, parse_cells
 from kernmend.io.options import ReadOptions
 
 _NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 _RARE_IN_TEXT = "\t;|"
-_AROUND_NUMBERS = f" \t\n{SYMBOLS}"
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 1 << 17
 _MAX_LINE = 64 * MAX_COLUMNS
@@ -100,8 +99,6 @@ def _score(sample: list[str], delimiter: str) -> tuple[int, int]:
     split = [cells for _, cells in rows if len(cells) > 1]
     if not split or 4 * len(split) < len(rows):
         return 0, 0
-    cells = pa.array(
-        [cell.strip(_AROUND_NUMBERS) for row in split for cell in row], pa.large_string()
-    )
+    cells = pa.array([cell.strip() for row in split for cell in row], pa.large_string())
     n_numbers = int(np.count_nonzero(parse_cells(cells)[0] >= Kind.NUMBER))
     return n_numbers, max(Counter(map(len, split)).values())

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kernmend.io.limits import check_shape
-from kernmend.io.numbers import Kind, parse_cells
+from kernmend.io.numbers import Kind, matches, parse_cells
 
 Row = tuple[int, Sequence[str]]  # line number and cells
 Indices = NDArray[np.intp]
@@ -46,6 +46,12 @@ class Grid:
     def cell(self, row: int, column: int) -> str:
         """Return one cell as typed."""
         return str(self.text(row, column)[0].as_py())
+
+    def matching(self, pattern: str) -> NDArray[np.bool_]:
+        """Mark the cells that match a regular expression."""
+        marks = np.zeros(self.kinds.shape, bool)
+        marks[np.arange(marks.shape[1]) < self.lengths[:, None]] = matches(self.cells, pattern)
+        return marks
 
     def indent(self, rows: Indices, first: int, shifts: Indices) -> None:
         """Insert `shifts` empty cells into the rows, before column `first`. They must fit."""

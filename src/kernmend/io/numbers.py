@@ -34,6 +34,8 @@ _PLAIN = rf"^[+-]?(?:\d+\.?\d*|\.\d+){_EXPONENT}$"
 _TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _RESPELLINGS = (
     ("[\N{MINUS SIGN}\N{EN DASH}]", "-"),
+    (rf"^([-(]?)[{SYMBOLS}] ?([-\d.,].*)$", r"\1\2"),
+    (rf"(\d)[{_SPACES}]?[{SYMBOLS}](\)?)$", r"\1\2"),
     (r"^\(([\d.,].*)\)$", r"-\1"),
     (r"^([\d.,].*\d)-$", r"-\1"),
     ("^true$", "1"),
@@ -108,7 +110,10 @@ def _parse_others(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.float6
 
 
 def _respelled(cells: pa.Array) -> pa.Array:
-    """Write full-width digits, typographic and accountants' signs and booleans plainly."""
+    """Write full-width digits, typographic and accountants' signs and booleans plainly.
+
+    A percent or currency sign is dropped; the caller sees to it that a column keeps to one.
+    """
     if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         # Only these: normalising would also turn the superscript of 10\u00b2 into a digit.
         for character in "0123456789.,-+":

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from kernmend._base.memory import require_memory
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.limits import MAX_PARQUET_CELLS, check_shape
-from kernmend.io.numbers import Kind, matches, parse_cells
+from kernmend.io.numbers import SYMBOLS, Kind, matches, parse_cells
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import choose_id_column, numbers_are_labels, stated_roles, words_are_strays
 from kernmend.io.source import Source, damaged_as_error
@@ -85,7 +85,7 @@ def _as_numbers(
     # Numbers kept as text, as happens to a whole column when one cell is a word.
     text = pc.utf8_trim_whitespace(column.combine_chunks().cast(pa.large_string()).fill_null(""))
     kinds, numbers = parse_cells(text, options.missing)
-    kinds[matches(text, ",")] = Kind.WORD
+    kinds[matches(text, f"[,{SYMBOLS}]")] = Kind.WORD
     is_code = matches(text, r"^0\d+$").any() or not (kinds >= Kind.NUMBER).any()
     if not role and (is_code or not words_are_strays(name, text, kinds, numbers)):
         return None

@@ -131,6 +131,9 @@ def _open_archive(source: Source) -> tuple[Source, str]:
     if len(members) != 1:
         raise ValueError("the archive is not .xlsx, .npz or one zipped table; save it as CSV")
     check_limit(members[0].file_size, MAX_BYTES, "bytes")
-    with source.open() as stream, damaged_as_error("a zip file"):
-        member = zipfile.ZipFile(stream).open(members[0])
+    with (
+        source.open() as stream,
+        damaged_as_error("a zip file"),
+        zipfile.ZipFile(stream).open(members[0]) as member,
+    ):
         return Source(member.read(members[0].file_size)), "text"
