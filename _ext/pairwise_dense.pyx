@@ -33,16 +33,17 @@ cdef void expand(
     floating tiny, floating* planes,
 ) noexcept nogil:
     """Write n cells of a row as normalised values, their squares and a mask, 0 where missing."""
-    cdef floating value, zero = 0, one = 1, floor = tiny if shift == 0 else zero
-    cdef int k
+    cdef floating cell, value, zero = 0, one = 1, floor = tiny if shift == 0 else zero
+    cdef Py_ssize_t k
     for k in range(n):
-        value = (cells[k] - centres[k]) * scale - shift
+        cell = cells[k]
+        value = (cell - centres[k]) * scale - shift
         # What is not zero must not underflow to it, because a zero norm is taken as exact.
-        value = floor if (value < floor) & (value > -floor) & (cells[k] != zero) else value
-        value = value if cells[k] == cells[k] else zero
+        value = floor if (value < floor) & (value > -floor) & (cell != zero) else value
+        value = value if cell == cell else zero
         planes[VALUES * PLANE + k] = value
         planes[SQUARES * PLANE + k] = value * value
-        planes[SEEN * PLANE + k] = one if cells[k] == cells[k] else zero
+        planes[SEEN * PLANE + k] = one if cell == cell else zero
 
 
 cdef inline void add_product(
