@@ -162,6 +162,7 @@ REFUSED = {
     "infinity": (CLEAN.replace("15", "-inf"), "line 4, column 4.*infinite"),
     "overflow": (CLEAN.replace("15", "1e999"), "infinite"),
     "superscript": (CLEAN.replace("15", "10²"), "not a number"),
+    "hexadecimal": ("1,2\n3,0x1f\n5,6\n", "not a number"),
     "underscore": (CLEAN.replace("15", "1_5"), "not a number"),
     "some percentages": ("x,y\n5%,1\n6,2\n7,3\n", "line 2, column 1"),
     "two decimal marks": (GERMAN.replace("1,62", "1.62"), "line 3, column 2.*another decimal"),

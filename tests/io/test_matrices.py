@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from kernmend.io import read_matrix
+from kernmend.io import ReadOptions, read_matrix
 
 MATRIX = [[1, 0.9, 0.2], [0.9, 1, -0.4], [0.2, -0.4, 1]]
 ABC = ["a", "b", "c"]
@@ -23,7 +23,7 @@ SPELLINGS = {
     "IDs": ("id,007,NA,12\n007,1,.9,.2\nNA,.9,1,-.4\n12,.2,-.4,1\n", ["007", "NA", "12"]),
     "IDs, no corner": (",007,NA,b\n007,1,.9,.2\nNA,.9,1,-.4\nb,.2,-.4,1\n", ["007", "NA", "b"]),
     "mostly numbers": (",1,2,X\n1,1,.9,.2\n2,.9,1,-.4\nX,.2,-.4,1\n", ["1", "2", "X"]),
-    "doses": (",0.5,1,2\n0.5,1,.9,.2\n1,.9,1,-.4\n2,.2,-.4,1\n", ["0.5", "1", "2"]),
+    "accents apart": (",e\u0301,b,c\né,1,.9,.2\nb,.9,1,-.4\nc,.2,-.4,1\n", ["é", "b", "c"]),
     "a variable named Total": (
         ",id,b,Total\nid,1,.9,.2\nb,.9,1,-.4\nTotal,.2,-.4,1\n",
         ["id", "b", "Total"],
@@ -49,6 +49,11 @@ def test_spellings_of_one_matrix(saved, content, labels):
     assert matrix.row_names == matrix.column_names == labels
 
 
+def test_fractional_labels_on_request(saved):
+    matrix = read_matrix(saved(",0.5,2\n0.5,1,.9\n2,.9,1\n"), ReadOptions(header=True))
+    assert matrix.row_names == ["0.5", "2"]
+
+
 def test_single_unknown_entries_are_not_a_triangle(saved):
     matrix = read_matrix(saved("1,,.2\n.9,1,-.4\n.2,-.4,1\n"))
     assert np.isnan(matrix.values[0, 1])
@@ -71,6 +76,8 @@ def test_triangle_in_an_array_file(tmp_path):
         (",a,b\na,1,.5\nz,.5,1\n", "row 'z' has no column and column 'b' has no row"),
         ("a,b\n1,2\n3,4\n5,6\n", "3 rows and 2 columns"),
         (",a,b\na,1,.5**\nb,.5,1\n", r"line 2, column 3 \('b'\): '.5\*\*'"),
+        (",.9,.2\n.9,1,.4\n.2,.4,1\n", "--header or --no-header"),
+        ("x,.9,.2\n.9,1,.4\n.2,.4,1\n", "line 1, column 1: 'x'"),
         ("1,.5,x\n.5,1,y\n.5,.5,1\n", "line 1, column 3"),
     ],
 )

@@ -155,10 +155,8 @@ def _refuse_doubtful(table: _Cells, doubtful: NDArray[np.bool_], has_both_marks:
 
 def _apply_symbols(table: _Cells, is_data: NDArray[np.bool_], notes: list[str]) -> None:
     """Divide percentages by 100, and refuse a column with several units."""
-    if not (is_data & table.matching(f"[{SYMBOLS}]")).any():
-        return
     is_number = is_data & (table.kinds >= Kind.NUMBER)
-    for symbol in SYMBOLS:
+    for symbol in table.grid.present(SYMBOLS):
         has_symbol = is_number & table.matching(f"[{symbol}]")
         is_mixed = (is_number & ~has_symbol).any(axis=0)
         table.refuse(has_symbol & is_mixed, "has a unit that others lack", "keep to one unit")

@@ -47,6 +47,11 @@ class Grid:
         """Return one cell as typed."""
         return str(self.text(row, column)[0].as_py())
 
+    def present(self, characters: str) -> list[str]:
+        """Return those of the characters that occur in any cell. Much quicker than `matching`."""
+        content = self.cells.buffers()[2].to_pybytes()
+        return [character for character in characters if character.encode() in content]
+
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         """Mark the cells that match a regular expression."""
         marks = np.zeros(self.kinds.shape, bool)

@@ -127,12 +127,19 @@ def _numbers_label_matrix(grid: Grid, rows: Indices) -> bool:
         return len(rows) == len(columns) + 1 and _are_distinct_integers(top)
     if len(rows) != len(columns):
         return False
-    # A symmetric matrix also starts with the same row and column, but its diagonal is alike.
-    has_diagonal = not np.isnan(grid.values[rows[1], columns[1]])
-    has_words = (grid.kinds[rows, columns[0]] == Kind.WORD).any()
+    if (grid.kinds[rows[1:], columns[0]] == Kind.WORD).any():
+        return True
+    # A bare symmetric matrix also starts with the same row and column, so that is not enough.
+    corner = grid.kinds[rows[0], columns[0]]
     is_repeated = np.array_equal(top[1:], side[1:]) and len(set(top[1:])) == len(top) - 1
-    is_repeated &= grid.kinds[rows[0], columns[0]] != Kind.MISSING
-    return bool(has_words or (is_repeated and has_diagonal))
+    if not is_repeated or corner == Kind.MISSING or np.isnan(grid.values[rows[1], columns[1]]):
+        return False
+    if corner == Kind.EMPTY and not _are_distinct_integers(top[1:]):
+        raise ValueError(
+            f"{grid.name_line(rows[0])} could be labels, or a row whose first entry is missing; "
+            "pass --header or --no-header"
+        )
+    return _are_distinct_integers(top[1:])
 
 
 def _numbers_label_table(grid: Grid, rows: Indices) -> bool:

@@ -47,6 +47,8 @@ def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]
         _refuse_unlabelled_sums(grid, rows)
     columns = _used_columns(grid, rows, names)
     if names is None:
+        if n_unused := grid.lengths[rows].max() - len(columns):
+            notes.append(f"{counted(n_unused, 'empty column')} at the edge skipped")
         return Layout(rows, columns, None)
     names += [""] * (grid.kinds.shape[1] - len(names))
     return Layout(rows, columns, [names[column] for column in columns])

@@ -37,7 +37,7 @@ _RESPELLINGS = (
     (rf"^([-(]?)[{SYMBOLS}] ?([-\d.,].*)$", r"\1\2"),
     (rf"(\d)[{_SPACES}]?[{SYMBOLS}](\)?)$", r"\1\2"),
     (r"^\(([\d.,].*)\)$", r"-\1"),
-    (r"^([\d.,].*\d)-$", r"-\1"),
+    (r"^([\d.,]*\d|\d.*\d)-$", r"-\1"),
     ("^true$", "1"),
     ("^false$", "0"),
 )
@@ -63,15 +63,21 @@ def parse_cells(
     cells: pa.Array, missing: Sequence[str] = ()
 ) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
     """Return the kind and the value of each cell. EITHER gets its decimal-point value."""
-    cells = pc.utf8_lower(cells)
+    cells = pc.ascii_lower(cells)
     kinds = np.full(len(cells), Kind.WORD, np.uint8)
     values = np.full(len(cells), np.nan)
-    words = pa.array([*MISSING_WORDS, *(word.strip().lower() for word in missing)], cells.type)
+    words = pa.array(
+        [*MISSING_WORDS, *(word.strip().encode().lower().decode() for word in missing)], cells.type
+    )
     kinds[_flags(pc.is_in(cells, words))] = Kind.MISSING
     kinds[_flags(pc.equal(cells, ""))] = Kind.EMPTY
 
-    plain = (kinds == Kind.WORD) & matches(cells, _PLAIN)
-    kinds[plain], values[plain] = _parse_plain(cells.filter(plain))
+    plain = kinds == Kind.WORD
+    try:  # Where all cells are plain numbers, they need not be matched first.
+        kinds[plain], values[plain] = _parse_plain(cells.filter(plain))
+    except pa.ArrowInvalid:
+        plain &= matches(cells, _PLAIN)
+        kinds[plain], values[plain] = _parse_plain(cells.filter(plain))
     others = kinds == Kind.WORD
     if others.any():
         kinds[others], values[others] = _parse_others(cells.filter(others))
@@ -89,10 +95,13 @@ def read_as(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
 
 
 def _parse_plain(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
-    kinds = np.full(len(cells), Kind.NUMBER, np.uint8)
-    kinds[_flags(pc.match_substring(cells, "."))] = Kind.POINT
-    kinds[matches(cells, _TWO_READINGS)] = Kind.EITHER
-    return kinds, pc.cast(cells, pa.float64()).to_numpy()
+    values = pc.cast(cells, pa.float64()).to_numpy()
+    kinds = np.where(np.isnan(values), Kind.WORD, Kind.NUMBER).astype(np.uint8)
+    point_at = pc.find_substring(cells, ".").to_numpy()
+    kinds[point_at >= 0] = Kind.POINT
+    has_three = (point_at > 0) & (pc.binary_length(cells).to_numpy() == point_at + 4)
+    kinds[np.flatnonzero(has_three)[matches(cells.filter(has_three), _TWO_READINGS)]] = Kind.EITHER
+    return kinds, values
 
 
 def _parse_others(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:

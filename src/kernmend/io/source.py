@@ -64,7 +64,8 @@ def damaged_as_error(kind: str) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        raise ValueError(f"cannot be read as {kind} ({str(error)[:200]})") from error
+        cause = " ".join(str(error)[:200].split()) or type(error).__name__
+        raise ValueError(f"cannot be read as {kind} ({cause})") from error
 
 
 def open_source(path: str | os.PathLike[str]) -> tuple[Source, str]:

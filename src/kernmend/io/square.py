@@ -1,5 +1,6 @@
 """Make a symmetric matrix of what was read: one set of labels and both triangles."""
 
+import unicodedata
 from collections import Counter
 from typing import Any
 
@@ -35,7 +36,7 @@ def _aligned(dataset: Dataset) -> tuple[Any, list[str] | None]:
     rows, columns = dataset.row_names, dataset.column_names
     if rows is None or columns is None or rows == columns:
         return dataset.values, rows or columns
-    for fold in (str, str.casefold):
+    for fold in (str, _folded):
         place = {fold(name): index for index, name in enumerate(columns)}
         if len(place) == len(columns) and set(place) == {fold(name) for name in rows}:
             order = [place[fold(name)] for name in rows]
@@ -53,6 +54,10 @@ def _aligned(dataset: Dataset) -> tuple[Any, list[str] | None]:
         f"rows and columns need the same labels, but row {quote(next(iter(in_rows)))} has no "
         f"column and column {quote(next(iter(in_columns)))} has no row"
     )
+
+
+def _folded(label: str) -> str:
+    return unicodedata.normalize("NFC", label).casefold()
 
 
 def _only_count(labels: list[str]) -> bool:

@@ -1,0 +1,131 @@
+"""Fuzz the file front end: `python fuzz/fuzz_files.py --seconds 600` (Linux).
+
+Each case is a random file, read as a table or a matrix and then written in a random format.
+A sound file must give its own numbers, or an error that asks for an option. A damaged one must
+give a result or an error that kernmend worded. Anything else is a finding: another exception, a
+warning, a crash, or a case over the cap on memory or time. `--seed N --cases 1` repeats case N.
+"""
+
+import argparse
+import faulthandler
+import itertools
+import random
+import resource
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import samples
+from scipy import sparse
+
+from kernmend.io import ReadOptions, read_matrix, read_table
+from kernmend.io.output import table_output
+from kernmend.io.writing import write
+
+MEMORY_CAP = 3 << 30  # bytes of address space
+TIME_CAP = 10  # seconds of processor time for one case
+HANG_CAP = 300  # seconds on the clock, after which the whole run is ended with a traceback
+SUFFIXES = [".csv"] * 6 + [".tsv.gz", ".xlsx", ".parquet", ".npy", ".npz", ".libsvm"]
+OPTIONS = {
+    "delimiter": list(",; \t"),
+    "decimal": list(".,"),
+    "encoding": ["utf-8", "utf-16", "cp1252"],
+    "header": [True, False],
+    "skip_rows": [0, 1, 5],
+    "skip_footer": [0, 1, 5],
+    "pad_rows": [True],
+    "missing": [("0",), ("v1", "")],
+    "id_column": ["1", "v1"],
+    "text_columns": [("2",)],
+    "number_columns": [("1",)],
+    "part": ["1", "labels"],
+}
+
+
+def is_clear(error: BaseException) -> bool:
+    """Whether kernmend worded this error itself, and on one line."""
+    # The outermost error of a reader only puts the file's name in front.
+    frames = traceback.extract_tb(error.__traceback__)
+    if frames[-1].name == "_naming" and error.__cause__:
+        frames = traceback.extract_tb(error.__cause__.__traceback__)
+    is_ours = "kernmend" in Path(frames[-1].filename).parts
+    return is_ours and (frames[-1].line or "").startswith("raise") and "\n" not in str(error)
+
+
+def run_case(seed: int, folder: Path) -> str:
+    """Run one case and name its outcome. A finding is an exception."""
+    rng = random.Random(seed)
+    square, is_sound = rng.random() < 0.4, rng.random() < 0.2
+    values = samples.random_values(rng, square)
+    is_text = rng.random() < 0.6
+    content = samples.spelled(rng, values, square) if is_text else samples.stored(rng, values)
+    names = [] if is_sound else rng.sample(sorted(OPTIONS), rng.choice([0, 0, 0, 1, 2]))
+    options = ReadOptions(**{name: rng.choice(OPTIONS[name]) for name in names})
+    (folder / "input").write_bytes(content if is_sound else samples.damaged(rng, content))
+    try:
+        dataset = (read_matrix if square else read_table)(folder / "input", options)
+        found = dataset.values
+        if sparse.issparse(found):
+            if found.shape[0] * found.shape[1] > 10**6:
+                return "read"
+            found = found.toarray()
+        if is_sound:
+            np.testing.assert_allclose(found, values, rtol=1e-15)
+            return "read exactly"
+        dataset.labelled()
+        write(table_output(dataset, found), folder / f"output{rng.choice(SUFFIXES)}")
+    except ValueError as error:
+        if not is_clear(error) or (is_sound and "pass --decimal" not in str(error)):
+            raise
+        return "asked for --decimal" if is_sound else "refused"
+    return "read"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--cases", type=int, default=sys.maxsize)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**12))
+    arguments = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    faulthandler.enable()
+    warnings.simplefilter("error")
+
+    folder = Path(tempfile.mkdtemp(prefix="kernmend-fuzz-"))
+    print(f"First seed {arguments.seed}. After a crash, {folder} holds its input and seed.")
+    outcomes: Counter[str] = Counter()
+    slowest, end = 0.0, time.monotonic() + arguments.seconds
+    for seed in itertools.islice(itertools.count(arguments.seed), arguments.cases):
+        if time.monotonic() > end:
+            break
+        (folder / "seed").write_text(str(seed))
+        faulthandler.dump_traceback_later(HANG_CAP, exit=True)
+        start = time.process_time()
+        try:
+            outcome = run_case(seed, folder)
+            slowest = max(slowest, seconds := time.process_time() - start)
+            if seconds > TIME_CAP:
+                raise TimeoutError(f"took {seconds:.0f} s")
+        except Exception:
+            outcome = "findings"
+            kept = (folder / "input").rename(folder / f"finding-{seed}")
+            print(f"{kept}\n{traceback.format_exc(limit=-3)}", flush=True)
+        outcomes[outcome] += 1
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    print(
+        f"{outcomes.total():,} cases: {dict(outcomes)}; slowest {slowest:.2f} s; peak {peak:.0f} MB"
+    )
+    if not outcomes["findings"]:
+        shutil.rmtree(folder)
+    return int(outcomes["findings"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
