@@ -127,7 +127,8 @@ def _numbers_label_matrix(grid: Grid, rows: Indices) -> bool:
         return len(rows) == len(columns) + 1 and _are_distinct_integers(top)
     if len(rows) != len(columns):
         return False
-    if (grid.kinds[rows[1:], columns[0]] == Kind.WORD).any():
+    has_row_labels = (grid.kinds[rows[1:], columns[0]] == Kind.WORD).any()
+    if has_row_labels or _is_label_heading(grid.cell(rows[0], columns[0])):
         return True
     # A bare symmetric matrix also starts with the same row and column, so that is not enough.
     corner = grid.kinds[rows[0], columns[0]]
