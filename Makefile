@@ -1,16 +1,55 @@
 PYTHON ?= python3
+# Passed to pytest, as in: make test TESTS="tests/similarity -k bounds"
+TESTS ?=
+
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard _ext/*)
 
-.PHONY: demo test
+.PHONY: demo test dev lint bench sanitize dist clean
 
 demo: .venv/.has-sklearn
 	$(BIN)/kernmend demo
 
 test: .venv/.has-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q $(TESTS)
 
+dev: .venv/.has-dev
+
+lint: dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/cython-lint $$(find _ext src -name '*.pyx' -o -name '*.pxd')
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Runs every short benchmark once, to show that none is broken. asv keeps its machine file in HOME.
+bench: dev
+	mkdir -p asv_benchmarks/.asv
+	cd asv_benchmarks && export HOME="$$PWD/.asv" && ../$(BIN)/asv machine --yes >/dev/null && \
+	    ../$(BIN)/asv run --python=same --quick --dry-run --show-stderr
+
+# Python itself is not instrumented, so the sanitizer's runtime is loaded before it, and its leaks
+# are not reported. A failed bounds check in a kernel without the GIL surfaces as "unraisable".
+SANITIZED := $(CURDIR)/build/sanitize
+sanitize: .venv/.has-test
+	KERNMEND_BOUNDSCHECK=1 \
+	KERNMEND_CFLAGS="-O1 -g -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	    $(BIN)/python setup.py -q build --build-base "$(SANITIZED)" --build-lib "$(SANITIZED)/lib"
+	PYTHONPATH="$(SANITIZED)/lib" \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	    $(BIN)/pytest -q --capture=sys -W error::pytest.PytestUnraisableExceptionWarning $(TESTS)
+
+dist:
+	PYTHON="$(PYTHON)" .ci/build-dist dist
+
+clean:
+	rm -rf .venv build dist src/*.egg-info src/kernmend/_ext/*.so
+
+# Each install compiles the kernels, so a larger extra also stands for those it contains.
+.venv/.has-test: CONTAINS := sklearn
+.venv/.has-dev: CONTAINS := sklearn test
 .venv/.has-%: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e ".[$*]"
-	touch $@
+	$(BIN)/pip install -q --no-compile -e ".[$*]"
+	touch $@ $(CONTAINS:%=.venv/.has-%)
