@@ -1,0 +1,5 @@
+"""The model estimator: the affinity that a latent model of the observed cells expects."""
+
+from kernmend.similarity.model.estimate import ModelEstimate, fit_model
+
+__all__ = ["ModelEstimate", "fit_model"]

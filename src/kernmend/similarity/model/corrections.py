@@ -1,0 +1,80 @@
+"""Corrections, learnt on held-out cells, to the predicted means and variances."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from kernmend.similarity.model.columns import Columns
+from kernmend.similarity.model.heldout import HeldOut
+
+# Positions within a column's range, closer together near the ends, where a link bends.
+_KNOTS = np.array([-0.25, 0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 1, 1.25])
+# "No correction" counts as much as this many held-out cells.
+_PSEUDO_CELLS = 20
+
+
+@dataclass(frozen=True)
+class Link:
+    """Bends linear predictions towards the ends of their column's range, and keeps them inside.
+
+    For binary data the result is a calibrated probability.
+    """
+
+    clip: bool
+    bend: np.ndarray | None = None
+
+    def __call__(self, predicted: np.ndarray, columns: Columns) -> np.ndarray:
+        if self.bend is not None:
+            shift = np.interp(_position(predicted, columns), _KNOTS, self.bend)
+            predicted = predicted + (columns.high - columns.low) * shift
+        return np.clip(predicted, columns.low, columns.high) if self.clip else predicted
+
+
+def fit_link(held: HeldOut, standard: np.ndarray, columns: Columns, binary: bool) -> Link:
+    """Return the simplest link that the held-out cells support. `columns` is given per cell."""
+    predicted = columns.restore(standard)
+
+    def error(link: Link) -> float:
+        linked = columns.standardise(link(predicted, columns))
+        return float(held.weights @ (linked - held.values) ** 2)
+
+    plain = Link(clip=binary or error(Link(True)) <= error(Link(False)))
+    position = _position(predicted, columns)
+    basis = np.column_stack([np.interp(position, _KNOTS, hat) for hat in np.eye(len(_KNOTS))])
+    basis *= ((columns.high - columns.low) / columns.scale)[:, None]
+    gram = (basis.T * held.weights) @ basis
+    gram += np.eye(len(_KNOTS)) * (_PSEUDO_CELLS * np.trace(gram) / len(basis) + 1e-12)
+    bent = Link(True, np.linalg.solve(gram, (basis.T * held.weights) @ (held.values - standard)))
+    # Akaike's criterion: each knot has to earn its place.
+    return bent if error(bent) * (1 + 2 * len(_KNOTS) / _worth(held)) < error(plain) else plain
+
+
+def fit_variance(
+    held: HeldOut, standard: np.ndarray, expected: np.ndarray, misfit: np.ndarray
+) -> tuple[float, float]:
+    """Return (a, b) such that a cell's squared error is about `expected * (a + b * misfit)`.
+
+    `misfit` says how badly the model fits the observed cells of the same row.
+    """
+    expected = expected + 1e-9
+    root, errors = np.sqrt(held.weights / expected), (standard - held.values) ** 2
+    terms = np.column_stack([expected, expected * misfit])
+    # Rows that fit badly also have the noisiest errors: do not let them decide alone.
+    root /= np.sqrt(1 + misfit)
+    fitted = optimize.nnls(terms * root[:, None], errors * root)[0]
+    if (total := held.weights @ terms @ fitted) > 0:
+        fitted *= held.weights @ errors / total
+    trust = _worth(held) / (_worth(held) + _PSEUDO_CELLS)
+    return float(trust * fitted[0] + 1 - trust), float(trust * fitted[1])
+
+
+def _position(predicted: np.ndarray, columns: Columns) -> np.ndarray:
+    return (predicted - columns.low) / np.where(
+        columns.high > columns.low, columns.high - columns.low, np.inf
+    )
+
+
+def _worth(held: HeldOut) -> float:
+    """Return the number of equally weighted cells that would tell as much."""
+    return float(held.weights.sum() ** 2 / np.sum(held.weights**2))

@@ -1,0 +1,181 @@
+"""The model estimate, as a matrix whose tiles are computed on demand."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernmend._base.memory import require_memory
+from kernmend._base.options import RandomState, as_seed
+from kernmend._base.tables import Table
+from kernmend._base.threads import blas_threads
+from kernmend.similarity.cells import first_non_binary
+from kernmend.similarity.metrics import check_gamma, check_values, metric_range
+from kernmend.similarity.model.cells import spans
+from kernmend.similarity.model.layout import plan_layout
+from kernmend.similarity.model.predictor import Predictor, fit_predictor, sample_rows
+from kernmend.similarity.model.vectors import Geometry, Vectors, rbf_spread, similarities
+from kernmend.similarity.pairwise import default_gamma
+
+_CELLS_PER_BATCH = 2**22
+
+
+class ModelEstimate:
+    """A `TileSource` that is positive semi-definite and within the metric's range.
+
+    For cosine, Pearson and inner products of a dense table the matrix is
+    `factor @ factor.T + diag(extra_diagonal)`; otherwise both are None.
+    """
+
+    def __init__(
+        self, table: Table, metric: str, gamma: float | None, seed: int, n_threads: int
+    ) -> None:
+        self.metric, self.gamma, self.n, self.dtype = (
+            metric,
+            gamma,
+            table.shape[0],
+            table.values.dtype,
+        )
+        self._binary, self._seed = first_non_binary(table) is None, seed
+        self.layout = plan_layout(table, self._binary)
+        if self.layout.n_features == 0:
+            raise ValueError("X has no observed cell, so there is nothing to fit a model to")
+        needed = (
+            2 * self.n * len(self.layout.block) * (8 if metric == "rbf" else self.dtype.itemsize)
+        )
+        require_memory(needed, None, "The model estimate", "pass fewer rows or columns")
+        # The fit waits for the first missing cell, which complete data may never bring.
+        sample = sample_rows(self.layout.split(table, slice(None))[0], seed)
+        self._model: Predictor | np.ndarray = sample
+        self._geometry = Geometry(metric, self.dtype, self.layout.n_features, self.layout.rest)
+        if metric == "rbf":
+            self._geometry = replace(self._geometry, gamma=gamma, origin=_middle(sample))
+        del sample
+        self._vectors = Vectors.stack(
+            [self._vectors_of(table, rows, n_threads) for rows in self._batches(self.n)]
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return self._vectors.nbytes + self._model.nbytes
+
+    @property
+    def factor(self) -> np.ndarray | None:
+        is_product = self.metric in ("cosine", "pearson", "inner") and self.layout.implicit is None
+        return self._vectors.dense if is_product else None
+
+    @property
+    def extra_diagonal(self) -> np.ndarray | None:
+        return None if self.factor is None else self._vectors.own.astype(self.dtype)
+
+    @property
+    def undefined_rows(self) -> np.ndarray:
+        """The rows that are certainly zero (constant, for Pearson); they get similarity 0."""
+        undefined = (self._vectors.squares == 0) & (self.metric not in ("inner", "rbf"))
+        return np.flatnonzero(undefined)
+
+    def fill(self, rows: slice, columns: slice, out: np.ndarray, n_threads: int) -> None:
+        """Write a tile into `out`, which has unit column stride and any row stride."""
+        down, across = range(self.n)[rows], range(self.n)[columns]
+        if down.step != 1 or across.step != 1 or out.shape != (len(down), len(across)):
+            raise ValueError("A tile's rows and columns must be consecutive, and match out")
+        self._compare(self._vectors[rows], self._vectors[columns], out, n_threads)
+        own = np.arange(max(down.start, across.start), min(down.stop, across.stop))
+        diagonal = self._vectors.squares[own] if self.metric == "inner" else 1
+        out[own - down.start, own - across.start] = diagonal
+
+    def cross(self, new_table: Table, n_threads: int) -> np.ndarray:
+        """Return the affinities of new rows (down) with the fitted rows (across), without a refit.
+
+        A copy of an incomplete fitted row counts as another sample, with holes of its own, so
+        their affinity is below the diagonal's.
+        """
+        n_new, n_columns = new_table.shape
+        if n_columns != self.layout.n_columns:
+            raise ValueError(
+                f"The new rows have {n_columns} features, the fitted rows {self.layout.n_columns}"
+            )
+        if new_table.is_sparse and self.layout.implicit not in (None, new_table.implicit):
+            raise ValueError(
+                f"The new rows must have implicit={self.layout.implicit!r}, as when fitted"
+            )
+        check_values(new_table, self.metric, self.dtype)
+        dtype = np.result_type(self.dtype, new_table.values.dtype)
+        what = f"Comparing {n_new:,} new rows with {self.n:,} fitted ones"
+        require_memory(n_new * self.n * dtype.itemsize, None, what, "pass fewer rows at a time")
+        result = np.empty((n_new, self.n), dtype)
+        for rows in self._batches(n_new):
+            new = self._vectors_of(new_table, rows, n_threads)
+            self._compare(new, self._vectors, result[rows], n_threads)
+        return result
+
+    def _batches(self, n_rows: int) -> list[slice]:
+        return list(spans(n_rows, len(self.layout.block), _CELLS_PER_BATCH))
+
+    def _vectors_of(self, table: Table, rows: slice, n_threads: int) -> Vectors:
+        block, outside = self.layout.split(table, rows)
+        stored, spread = None, np.zeros(len(block))
+        if np.isnan(block).any():
+            predictor = self.predictor(n_threads)
+            block, spread = predictor.complete(block, n_threads)
+            if self.gamma is not None:
+                spread = rbf_spread(spread, self.gamma, predictor.columns.scale)
+        if self.layout.rest is not None:
+            stored, spread_outside = self.layout.rest.complete(outside)
+            spread = np.hypot(spread, spread_outside)
+        with np.errstate(over="ignore", under="ignore"):
+            return self._geometry.vectors(block, stored, spread)
+
+    def predictor(self, n_threads: int) -> Predictor:
+        """Return the fitted model of the cells."""
+        model = self._model
+        if isinstance(model, np.ndarray):
+            model = self._model = fit_predictor(model, self._binary, self._seed, n_threads)
+        return model
+
+    def _compare(self, down: Vectors, across: Vectors, out: np.ndarray, n_threads: int) -> None:
+        lowest, highest = metric_range(self.metric)
+        with blas_threads(n_threads):
+            for part in spans(out.shape[1], out.shape[0], _CELLS_PER_BATCH):
+                tile = similarities(self.metric, down, across[part])
+                np.clip(tile, lowest, highest, out=out[:, part])
+
+
+def _middle(sample: np.ndarray) -> np.ndarray:
+    """Return a point amid the rows, so that their distances lose few digits."""
+    seen = ~np.isnan(sample)
+    return np.nansum(sample / seen.sum(axis=0), axis=0)
+
+
+def fit_model(
+    table: Table,
+    metric: str,
+    *,
+    gamma: float | None = None,
+    random_state: RandomState = None,
+    n_threads: int,
+) -> ModelEstimate:
+    """Fit a latent model to a table's observed cells, and return the affinity that it expects.
+
+    Parameters
+    ----------
+    table : Table
+        Dense or sparse rows. The estimate keeps no reference to its values.
+    metric : {"cosine", "jaccard", "inner", "pearson", "rbf"}
+    gamma : float, optional
+        For rbf only; by default that of the pairwise estimate.
+    random_state : int, Generator or None
+        Decides the held-out cells and the starts.
+    n_threads : int
+        The result does not depend on it.
+
+    Returns
+    -------
+    ModelEstimate
+    """
+    gamma = check_gamma(gamma)
+    check_values(table, metric)
+    if metric != "rbf":
+        gamma = None
+    elif gamma is None:
+        gamma = default_gamma(table, 1, n_threads)
+    return ModelEstimate(table, metric, gamma, as_seed(random_state), n_threads)

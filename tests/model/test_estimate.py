@@ -1,0 +1,151 @@
+import pickle
+
+import numpy as np
+import pytest
+from model_cases import KINDS, assert_valid, dense, fit, hide, msd, ordinary, structured, table
+
+from kernmend.similarity import pairwise_estimate
+from kernmend.similarity.model import estimate as estimate_module
+from kernmend.similarity.model import predictor as predictor_module
+
+
+@pytest.mark.parametrize(("metric", "binary"), KINDS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_valid_and_far_better_than_pairwise(metric, binary, dtype):
+    full = structured(binary=binary)
+    X = hide(full, 0.4).astype(dtype)
+    model = fit(X, metric)
+    K, truth = dense(model), ordinary(full, metric, model.gamma)
+    assert K.dtype == dtype
+    assert_valid(K, metric)
+    naive = dense(pairwise_estimate(table(X), metric, n_threads=1))
+    assert msd(K, truth) < 0.3 * np.nanmean((naive - truth) ** 2)
+    if metric in ("cosine", "pearson", "inner"):
+        rebuilt = model.factor @ model.factor.T + np.diag(model.extra_diagonal)
+        np.testing.assert_allclose(rebuilt, K, atol=1e-5 * K.max())
+    else:
+        assert model.factor is None
+        assert model.extra_diagonal is None
+
+
+@pytest.mark.parametrize(("metric", "binary"), KINDS)
+def test_complete_rows_get_the_ordinary_affinity(metric, binary):
+    full = structured(60, binary=binary)
+    truth = ordinary(full, metric, 0.01)
+    np.testing.assert_allclose(dense(fit(full, metric, gamma=0.01)), truth, atol=1e-12)
+    X = np.vstack([full[:20], hide(full[20:], 0.5)])
+    K = dense(fit(X, metric, gamma=0.01))
+    np.testing.assert_allclose(K[:20, :20], truth[:20, :20], atol=1e-12)
+
+
+@pytest.mark.parametrize(("metric", "binary"), KINDS)
+def test_new_rows_are_treated_as_fitted_ones_are(metric, binary):
+    full = structured(260, binary=binary)
+    X = hide(full, 0.5)
+    model = pickle.loads(pickle.dumps(fit(X[:200], metric)))
+    K, others = dense(model), ~np.eye(200, dtype=bool)
+    np.testing.assert_allclose(
+        model.cross(table(X[:200]), 1)[others], K[others], atol=1e-5 * K.max()
+    )
+    truth = ordinary(full, metric, model.gamma)
+    assert msd(model.cross(table(X[200:]), 1), truth[200:, :200]) < 1.6 * msd(K, truth[:200, :200])
+
+
+def test_a_complete_table_can_still_place_incomplete_rows():
+    full = structured(250)
+    training = full[:200].copy()
+    model = fit(training)
+    training[:] = 0  # the estimate must own what it fits on later
+    crossed = model.cross(table(hide(full[200:], 0.5)), 1)
+    assert msd(crossed, ordinary(full[200:], "cosine", B=full[:200])) < 2e-3
+
+
+def test_new_rows_are_checked():
+    model = fit(structured(20, 6, binary=True), "jaccard")
+    with pytest.raises(ValueError, match="5 features, the fitted rows 6"):
+        model.cross(table(np.ones((2, 5))), 1)
+    with pytest.raises(ValueError, match="row 0, column 0"):
+        model.cross(table(np.full((2, 6), 2.0)), 1)
+
+
+def test_tiles_fit_into_strided_output():
+    model = fit(hide(structured(50, 12), 0.7), "rbf")
+    canvas = np.full((30, 40), -7.0)
+    model.fill(slice(5, 25), slice(15, 45), canvas[:20, :30], 1)
+    np.testing.assert_allclose(canvas[:20, :30], dense(model)[5:25, 15:45], atol=1e-14)
+    assert (canvas[20:] == -7).all()
+    assert (canvas[:, 30:] == -7).all()
+
+
+def test_the_seed_decides_the_result_and_the_threads_do_not():
+    X = hide(structured(400, binary=True), 0.5)
+    first = fit(X, random_state=3).factor
+    assert np.array_equal(first, fit(X, random_state=3, n_threads=2).factor)
+    assert not np.array_equal(first, fit(X, random_state=4).factor)
+
+
+def test_long_tables_are_fitted_on_a_sample_and_completed_in_batches(monkeypatch):
+    full = structured(500)
+    X = hide(full, 0.5)
+    X[:-1, 0], X[-1, 0] = np.nan, full[-1, 0]
+    whole = msd(dense(fit(X)), ordinary(full, "cosine"))
+    monkeypatch.setattr(predictor_module, "_MOST_FITTED_ROWS", 200)
+    monkeypatch.setattr(estimate_module, "_CELLS_PER_BATCH", 3000)
+    assert whole != msd(dense(fit(X)), ordinary(full, "cosine")) < 1.5 * whole
+
+
+def test_the_rank_follows_the_data():
+    def chosen(rank):
+        X = hide(structured(500, 100, rank=rank), 0.7)
+        return fit(X).predictor(1).ensemble.model.rank
+
+    assert chosen(2) <= 16
+    assert chosen(24) >= 32
+
+
+def test_local_models_take_over_where_one_subspace_does_not_fit():
+    full = np.vstack([structured(80, 20, seed=seed, rank=2, noise=0.1) for seed in range(10)])
+    ensemble = fit(hide(full, 0.6)).predictor(1).ensemble
+    assert ensemble.weights[1:].sum() > 2 * ensemble.weights[0]
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_noise_is_not_mistaken_for_structure(binary):
+    rng = np.random.default_rng(0)
+    full = 1.0 * (rng.random((300, 60)) < 0.3) if binary else rng.standard_normal((300, 60))
+    X, truth = hide(full, 0.4), full @ full.T
+    best = np.where(np.isnan(X), 0.3 * binary, X)  # the true means
+    others = ~np.eye(300, dtype=bool)
+    K = dense(fit(X, "inner"))
+    assert msd(K[others], truth[others]) < 1.04 * msd((best @ best.T)[others], truth[others])
+    assert np.trace(K) == pytest.approx(np.trace(truth), rel=0.04)
+
+
+def test_binary_cells_get_calibrated_probabilities():
+    full = structured(1000, binary=True)
+    X = hide(full, 0.5)
+    chances, outcomes = fit(X, "inner").factor[np.isnan(X)], full[np.isnan(X)]
+    assert 0 <= chances.min() <= chances.max() <= 1
+    for low in (0, 0.2, 0.4, 0.6, 0.8):
+        band = (low <= chances) & (chances <= low + 0.2)
+        assert outcomes[band].mean() == pytest.approx(chances[band].mean(), abs=0.06)
+
+
+def test_each_row_reports_its_own_uncertainty():
+    noise = np.random.default_rng(1).standard_normal((600, 40))
+    full = structured(600, noise=0) + noise * np.repeat([0.3, 1.5], 300)[:, None]
+    model = fit(hide(full, 0.5), "inner")
+    errors = np.sum((model.factor - full) ** 2, axis=1)
+    assert model.extra_diagonal.sum() == pytest.approx(errors.sum(), rel=0.2)
+    assert model.extra_diagonal[300:].mean() > 3 * model.extra_diagonal[:300].mean()
+
+
+@pytest.mark.parametrize(
+    ("case", "metric", "most_error", "least_accuracy"),
+    [(("mnist", 2000, 0.3), "cosine", 3.2e-3, 0.80), (("dna", 0.3), "jaccard", 2.0e-3, 0.53)],
+)
+def test_reference_data(workloads, case, metric, most_error, least_accuracy):
+    X, full, labels = getattr(workloads, case[0])(*case[1:])
+    K = dense(fit(X, metric))
+    assert workloads.msd(K, workloads.shared_feature_affinity(full, metric)) <= most_error
+    assert workloads.nearest_neighbour_accuracy(K, labels) >= least_accuracy

@@ -1,0 +1,58 @@
+"""Data and plain references for the tests of the model estimator and of compare."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from kernmend._base.tables import as_table
+from kernmend.matrices.computed import ComputedMatrix
+from kernmend.similarity.model import fit_model
+
+METRICS = ("cosine", "jaccard", "inner", "pearson", "rbf")
+KINDS = [(m, binary) for m in METRICS for binary in (True, False) if binary or m != "jaccard"]
+
+
+def structured(n=200, d=40, binary=False, seed=0, rank=3, noise=0.4):
+    rng = np.random.default_rng(seed)
+    full = rng.standard_normal((n, rank)) @ rng.standard_normal((rank, d))
+    full += noise * rng.standard_normal((n, d)) + rng.standard_normal(d)
+    return (full > 0).astype(float) if binary else full
+
+
+def hide(full, observed, seed=0):
+    return np.where(np.random.default_rng(seed + 99).random(full.shape) < observed, full, np.nan)
+
+
+def ordinary(A, metric, gamma=None, B=None):
+    B = A if B is None else B
+    if metric == "inner":
+        return A @ B.T
+    if metric == "rbf":
+        return np.exp(-gamma * cdist(A, B, "sqeuclidean"))
+    return 1 - cdist(A, B, {"pearson": "correlation"}.get(metric, metric))
+
+
+def table(X, implicit="zero"):
+    return as_table(X, keep_sparse=True, implicit=implicit)
+
+
+def fit(X, metric="cosine", implicit="zero", n_threads=1, **options):
+    return fit_model(table(X, implicit), metric, n_threads=n_threads, **options)
+
+
+def dense(estimate):
+    return ComputedMatrix(estimate, 1).to_dense()
+
+
+def msd(estimate, truth):
+    return np.mean((estimate - truth) ** 2)
+
+
+def assert_valid(K, metric):
+    assert np.isfinite(K).all()
+    assert np.array_equal(K, K.T)
+    eigenvalues = np.linalg.eigvalsh(K.astype(float))
+    assert eigenvalues[0] >= -50 * np.finfo(K.dtype).eps * max(eigenvalues[-1], len(K))
+    if metric != "inner":
+        assert K.max() <= 1
+        assert K.min() >= (-1 if metric in ("cosine", "pearson") else 0)
+        assert (np.diag(K) == 1).all()
