@@ -1,0 +1,148 @@
+"""Cluster the rows or the columns of a table with missing cells."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from scipy.cluster.vq import vq
+
+from kernmend._base.options import RandomState, as_seed, check_choice, check_integer
+from kernmend._base.tables import as_table
+from kernmend._base.threads import blas_threads
+from kernmend._ext.tiles import add_distances
+from kernmend.coclustering.distances import pairwise_squares, typical_distance
+from kernmend.coclustering.gaussian import at_most_rows
+from kernmend.coclustering.inputs import Units, label_rows
+from kernmend.coclustering.neighbours import tiles
+from kernmend.imputation.api import Imputation, Settings
+
+_MOST_LANDMARKS = 2000
+_RESTARTS = 20
+_MOST_STEPS = 100
+
+
+def cluster(
+    X: Any,
+    n_clusters: int,
+    *,
+    between: str = "rows",
+    method: str = "kriging",
+    standardize: bool = False,
+    implicit: str = "zero",
+    random_state: RandomState = None,
+    n_threads: int | None = None,
+    memory_limit: float | str | None = None,
+    progress: bool = False,
+) -> Any:
+    """Cluster the rows or the columns of a table with missing cells.
+
+    The holes are filled, the rows are embedded by a diffusion map of their Gaussian affinity,
+    and k-means groups the embedded rows.
+
+    Parameters
+    ----------
+    X : array or frame of shape (n, p)
+        NaN is a missing cell.
+    n_clusters : int
+    between : {"rows", "columns"}
+    method : str
+        How `impute` fills the holes. "idw" is the published procedure.
+    standardize : bool
+        Give every column mean 0 and standard deviation 1 first. Set it where units differ.
+    implicit, random_state, n_threads, memory_limit, progress
+        As in `impute`.
+
+    Returns
+    -------
+    ndarray of int, or Series for pandas input
+        Clusters from 0, numbered in order of appearance.
+    """
+    table = as_table(X, implicit=implicit)
+    axis = ("rows", "columns").index(check_choice("between", between, ("rows", "columns")))
+    n_clusters = check_integer("n_clusters", n_clusters, 1, table.shape[axis])
+    seed = as_seed(random_state)
+    settings = Settings.checked(method, standardize, None, seed, n_threads, memory_limit, progress)
+    imputation = Imputation(table, settings)
+    points = imputation.units.remove(imputation.filled())
+    labels = SpectralClusters.fit(points.T if axis else points, n_clusters, settings)[1]
+    return label_rows(table, labels, between)
+
+
+@dataclass(frozen=True)
+class DiffusionMap:
+    """The leading non-trivial eigenvectors of a random walk on landmarks, for any row."""
+
+    landmarks: np.ndarray
+    width: float
+    vectors: np.ndarray
+
+    @classmethod
+    def fit(cls, points: np.ndarray, n_vectors: int, n_threads: int) -> "DiffusionMap":
+        landmarks = np.ascontiguousarray(at_most_rows(points, _MOST_LANDMARKS))
+        squares, n = pairwise_squares(landmarks, n_threads), len(landmarks)
+        width = typical_distance(squares)
+        affinity = np.exp(-squares / width)
+        roots = np.sqrt(affinity.sum(axis=1))
+        trivial = roots / np.linalg.norm(roots)
+        walk = affinity / np.outer(roots, roots) - np.outer(trivial, trivial)
+        vectors = linalg.eigh(walk, subset_by_index=(max(n - n_vectors, 0), n - 1))[1]
+        return cls(landmarks, width, vectors / roots[:, None])
+
+    def embed(self, points: np.ndarray, n_threads: int) -> np.ndarray:
+        """Take one step of the walk, which for a landmark multiplies by the eigenvalues."""
+        parts, n = [], len(self.landmarks)
+        for rows in tiles(np.arange(len(points)), n):
+            squares = np.zeros((len(rows), n))
+            left = np.ascontiguousarray(points[rows])[None]
+            add_distances(left, self.landmarks[None], squares, False, False, n_threads)
+            steps = np.exp((squares.min(axis=1, keepdims=True) - squares) / self.width)
+            parts.append(steps @ self.vectors / steps.sum(axis=1, keepdims=True))
+        return np.vstack(parts)
+
+
+@dataclass(frozen=True)
+class SpectralClusters:
+    """Centres in a diffusion map."""
+
+    diffusion: DiffusionMap
+    centres: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, points: np.ndarray, n_clusters: int, settings: Settings
+    ) -> tuple["SpectralClusters", np.ndarray]:
+        """Return the model and the labels of `points`."""
+        rng = np.random.default_rng(settings.seed)
+        with blas_threads(1):
+            diffusion = DiffusionMap.fit(points, n_clusters, settings.n_threads)
+            embedded = diffusion.embed(points, settings.n_threads)
+            sample = at_most_rows(embedded, max(20_000, 10 * n_clusters))
+            runs = (_k_means(sample, n_clusters, rng) for _ in range(_RESTARTS))
+            centres = min(runs, key=lambda centres: np.sum(vq(sample, centres)[1] ** 2))
+            nearest = vq(embedded, centres)[0]
+        order = nearest[np.sort(np.unique(nearest, return_index=True)[1])]
+        labels = np.argsort(order)[np.searchsorted(np.sort(order), nearest)]
+        return cls(diffusion, centres[order]), labels
+
+    def predict(self, points: np.ndarray, n_threads: int) -> np.ndarray:
+        with blas_threads(1):
+            return vq(self.diffusion.embed(points, n_threads), self.centres)[0].astype(np.intp)
+
+
+def _k_means(points: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the centres of Lloyd's iteration from a k-means++ start."""
+    centres, squares = points[rng.integers(len(points), size=k)], np.full(len(points), np.inf)
+    for c in range(1, k):
+        squares = np.minimum(squares, np.sum((points - centres[c - 1]) ** 2, axis=1))
+        if squares.any():
+            centres[c] = points[rng.choice(len(points), p=squares / squares.sum())]
+    labels = np.full(len(points), -1)
+    for _ in range(_MOST_STEPS):
+        previous, labels = labels, vq(points, centres, check_finite=False)[0]
+        if np.array_equal(labels, previous):
+            break
+        sizes = np.bincount(labels, minlength=k)
+        sums = np.column_stack([np.bincount(labels, column, k) for column in points.T])
+        np.divide(sums, sizes[:, None], out=centres, where=sizes[:, None] > 0)
+    return centres

@@ -1,0 +1,1 @@
+"""Convex biclustering, co-clustering with missing cells, and multi-scale distances."""

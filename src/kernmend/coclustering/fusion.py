@@ -1,0 +1,121 @@
+"""The fusion solver: reweighted least squares on a table that shrinks as its rows merge.
+
+Each penalty is bounded by a quadratic at the present length of its edge, so an edge acts as a
+spring. A few conjugate-gradient steps lower the bound. A merge is never undone.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernmend._ext import fusion
+from kernmend.coclustering.blocks import Blocks, Clusters, Pair
+from kernmend.coclustering.penalties import Linear, Penalty
+
+_SHORTEST = 1e-30
+_STIFFEST = 1e20
+# Cell updates between two returns to Python, about half a second.
+_WORK_PER_CALL = 10**8
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """A solver's state. `residual` is what it compares with the tolerance."""
+
+    blocks: Blocks
+    objective: float
+    residual: float
+
+
+def typical_lengths(blocks: Blocks) -> tuple[float, float]:
+    """Return the median positive length of the row edges and of the column edges."""
+    down, across = (float(np.median(x[x > 0])) if x.any() else 1.0 for x in blocks.lengths())
+    return down, across
+
+
+@dataclass(frozen=True)
+class Springs:
+    """The edges of both graphs under one penalty. Edges below `short` may be merged."""
+
+    gammas: tuple[float, float]
+    penalty: Penalty
+    short: tuple[float, float]
+
+    def conductances(self, blocks: Blocks, lengths: Pair) -> Pair:
+        down, across = (
+            np.minimum(
+                gamma * axis.graph.weights * self.penalty.slope(x), _STIFFEST * (x + _SHORTEST)
+            )
+            / (x + _SHORTEST)
+            for axis, gamma, x in zip(blocks.axes, self.gammas, lengths, strict=True)
+        )
+        return down, across
+
+    def fused(self, blocks: Blocks, lengths: Pair, conductances: Pair) -> Blocks:
+        """Merge along the edges that are short, and stiffer than the data that hold them open."""
+        down, across = (
+            _collapsing(*each)
+            for each in zip(blocks.axes, lengths, conductances, self.short, strict=True)
+        )
+        return blocks.merged(down, across)
+
+
+def _collapsing(
+    axis: Clusters, lengths: np.ndarray, conductances: np.ndarray, short: float
+) -> np.ndarray:
+    chosen = lengths < short
+    if chosen.any():
+        heads, tails = axis.graph.heads[chosen], axis.graph.tails[chosen]
+        chosen[chosen] = conductances[chosen] * (1 / axis.sizes[heads] + 1 / axis.sizes[tails]) > 1
+    return chosen
+
+
+def _relaxed(blocks: Blocks, conductances: Pair, work: np.ndarray, n_steps: int) -> Blocks:
+    values = blocks.values.copy()
+    down, across = (
+        each.astype(values.dtype)[axis.graph.edge_ids]
+        for axis, each in zip(blocks.axes, conductances, strict=True)
+    )
+    n_steps = max(2, min(n_steps, _WORK_PER_CALL // values.size))
+    fusion.relax(values, blocks, down, across, work, n_steps, blocks.n_threads)
+    return replace(blocks, values=values)
+
+
+def descend_concave(blocks: Blocks, springs: Springs, n_steps: int = 6) -> Iterator[Iterate]:
+    """Yield ever better iterates. The residual is the relative fall of the objective."""
+    lengths, work = blocks.lengths(), fusion.workspace(blocks.values)
+    objective = blocks.objective(springs.gammas, springs.penalty, lengths)
+    while True:
+        conductances = springs.conductances(blocks, lengths)
+        if (fused := springs.fused(blocks, lengths, conductances)) is not blocks:
+            conductances = springs.conductances(fused, fused.lengths())
+        blocks = _relaxed(fused, conductances, work, n_steps)
+        lengths, previous = blocks.lengths(), objective
+        objective = blocks.objective(springs.gammas, springs.penalty, lengths)
+        yield Iterate(blocks, objective, abs(previous - objective) / (previous or 1))
+
+
+def descend_convex(blocks: Blocks, gammas: tuple[float, float], tol: float) -> Iterator[Iterate]:
+    """Yield iterates. The residual is the relative fall of the objective over the last third.
+
+    An edge that starts short may have to open, so at first lengths are bounded from below, by a
+    floor that sinks to the length at which edges merge.
+    """
+    typical = np.array(typical_lengths(blocks))
+    short = 0.1 * np.sqrt(tol) * typical
+    springs, floors = Springs(gammas, Linear(), (short[0], short[1])), 0.1 * typical
+    lengths, work, objectives = blocks.lengths(), fusion.workspace(blocks.values), []
+    while True:
+        floored = np.maximum(lengths[0], floors[0]), np.maximum(lengths[1], floors[1])
+        blocks = _relaxed(blocks, springs.conductances(blocks, floored), work, 12)
+        lengths, settled = blocks.lengths(), floors[0] <= short[0]
+        if settled:
+            fused = springs.fused(blocks, lengths, springs.conductances(blocks, lengths))
+            if fused is not blocks:
+                blocks, lengths = fused, fused.lengths()
+        floors = np.maximum(0.85 * floors, short)
+        objectives.append(blocks.objective(gammas, springs.penalty, lengths))
+        recent = objectives[2 * len(objectives) // 3 - 1 :]
+        fall = (max(recent) - objectives[-1]) / (max(recent) or 1)
+        yield Iterate(blocks, objectives[-1], fall if settled else max(fall, 2 * tol))

@@ -1,0 +1,184 @@
+"""The entry point for all costs at once: `multiscale`."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernmend._base.containers import Labels, build_container
+from kernmend._base.memory import require_memory
+from kernmend._base.options import check_choice, check_flag, check_integer, check_number
+from kernmend._base.tables import Table, as_table
+from kernmend._base.threads import blas_threads, resolve_threads
+from kernmend.coclustering.distances import Fills, typical_distance
+from kernmend.coclustering.graphs import Graph, given_graphs
+from kernmend.coclustering.inputs import check_observed, unitless
+from kernmend.coclustering.starts import GRAPH_SOURCES, default_graphs
+from kernmend.coclustering.sweep import Scale, sweep
+
+_BYTES_PER_CELL = 250
+_STEEPEST = 4.0
+
+
+class _Axis:
+    """The distances along one axis, computed on first use."""
+
+    def __init__(self, fills: Fills, labels: Labels, container: str) -> None:
+        self.fills, self.labels, self.container = fills, labels, container
+
+    def _require_room(self, what: str) -> None:
+        n, axis = len(self.fills), "column" if self.fills.transposed else "row"
+        remedy = f"{axis}_graph(k) needs no such matrix"
+        require_memory(8 * n * n, None, f"The {n:,} x {n:,} matrix of {what}", remedy)
+
+    def labelled(self, matrix: np.ndarray) -> Any:
+        if self.labels is None:
+            return matrix
+        return build_container(self.container, matrix, self.labels, self.labels)
+
+    @cached_property
+    def distances(self) -> np.ndarray:
+        self._require_room("distances")
+        with blas_threads(1):
+            return self.fills.distances()
+
+    def affinity(self, bandwidth: float) -> Any:
+        bandwidth = check_number("bandwidth", bandwidth, 0, exclusive=True)
+        self._require_room("affinities")
+        with blas_threads(1):
+            squares = self.fills.squares()
+        with np.errstate(over="ignore"):
+            squares /= -typical_distance(squares) * bandwidth
+            squares /= bandwidth
+        return self.labelled(np.exp(squares, out=squares))
+
+    def graph(self, k: int) -> sparse.csr_array:
+        with blas_threads(1):
+            known = self.__dict__.get("distances")
+            return self.fills.graph(check_integer("k", k), known).to_sparse()
+
+
+class Multiscale:
+    """Distances, affinities and neighbour graphs between the rows and the columns of a table.
+
+    Square matrices are built on first use. They are frames where the input had labels on that
+    axis, and arrays otherwise. Distances are in standard deviations of the table.
+
+    Attributes
+    ----------
+    scales : list
+        The solutions of the sweep, each with `gamma_rows`, `gamma_columns`, `n_row_clusters`,
+        `n_column_clusters`, `row_labels`, `column_labels` and `smooth()`.
+    row_names, column_names : sequence or None
+        The labels of the input.
+    """
+
+    def __init__(self, table: Table, rows: Fills, columns: Fills) -> None:
+        self.scales: list[Scale] = rows.scales
+        self.row_names, self.column_names = table.row_labels, table.column_labels
+        self._rows = _Axis(rows, table.row_labels, table.container)
+        self._columns = _Axis(columns, table.column_labels, table.container)
+
+    @property
+    def row_distances(self) -> Any:
+        """The sum over the scales of (gamma_rows gamma_columns)^alpha ||filled[i] - filled[k]||."""
+        return self._rows.labelled(self._rows.distances)
+
+    @property
+    def column_distances(self) -> Any:
+        """The same sum between the columns."""
+        return self._columns.labelled(self._columns.distances)
+
+    def row_affinity(self, bandwidth: float = 1.0) -> Any:
+        """Return exp(-(d / (bandwidth * median d))^2), which is positive semi-definite.
+
+        Here d is the root of the weighted sum of squared distances, and so is Euclidean.
+        """
+        return self._rows.affinity(bandwidth)
+
+    def column_affinity(self, bandwidth: float = 1.0) -> Any:
+        """Like `row_affinity`, between the columns."""
+        return self._columns.affinity(bandwidth)
+
+    def row_graph(self, k: int = 7) -> sparse.csr_array:
+        """Return the symmetric 0/1 graph of each row's k nearest, with its components joined."""
+        return self._rows.graph(k)
+
+    def column_graph(self, k: int = 7) -> sparse.csr_array:
+        """Like `row_graph`, between the columns."""
+        return self._columns.graph(k)
+
+    def __repr__(self) -> str:
+        n, p = len(self._rows.fills), len(self._columns.fills)
+        return f"Multiscale({n} x {p}, {len(self.scales)} scales)"
+
+
+def multiscale(
+    X: Any,
+    *,
+    n_neighbors: int = 7,
+    alpha: float = -0.5,
+    standardize: bool = False,
+    graph_from: str = "em",
+    row_graph: Any = None,
+    column_graph: Any = None,
+    implicit: str = "zero",
+    n_threads: int | None = None,
+    progress: bool = False,
+) -> Multiscale:
+    """Measure the distances between rows and between columns of a table with missing cells.
+
+    The table is co-clustered at pairs of costs that rise until it is one block. Each solution
+    fills the holes, and the distances in those fills are added up. Shifting or rescaling the
+    table changes nothing.
+
+    Parameters
+    ----------
+    X : array or frame of shape (n, p)
+        NaN is a missing cell.
+    n_neighbors : int
+        The neighbours per node in the graphs of the sweep.
+    alpha : float
+        A scale's weight is (gamma_rows * gamma_columns) ** alpha.
+    standardize : bool
+        Give every column mean 0 and standard deviation 1 first. Set it where units differ.
+    graph_from : {"em", "shared"}
+        Whether the graphs compare rows after a Gaussian fill, or over their shared cells.
+    row_graph, column_graph : sparse matrix, array or frame, optional
+        Symmetric edge weights, to use instead. Only their ratios count.
+    implicit : {"zero", "missing"}
+        What an absent cell of a sparse matrix means.
+    n_threads : int, optional
+    progress : bool
+        Draw a progress bar on standard error.
+
+    Returns
+    -------
+    Multiscale
+    """
+    check_choice("graph_from", graph_from, GRAPH_SOURCES)
+    check_flag("standardize", standardize)
+    n_neighbors, n_threads = check_integer("n_neighbors", n_neighbors), resolve_threads(n_threads)
+    if abs(alpha := check_number("alpha", alpha)) > _STEEPEST:
+        raise ValueError(f"alpha must be from {-_STEEPEST:g} to {_STEEPEST:g}; got {alpha:g}")
+    table = as_table(X, implicit=implicit)
+    given = given_graphs(table, row_graph, column_graph)
+    n, p = table.shape
+    needed = _BYTES_PER_CELL * (n + 15) * (p + 15)
+    require_memory(needed, None, f"A sweep over {n:,} x {p:,} cells", "pass fewer rows")
+    check_observed(table)
+    with blas_threads(1):
+        data = unitless(table.values, standardize)
+        graphs = default_graphs(data, given, n_neighbors, graph_from, n_threads)
+        return Multiscale(table, *swept_fills(data, graphs, n_threads, alpha, progress))
+
+
+def swept_fills(
+    data: np.ndarray, graphs: tuple[Graph, Graph], n_threads: int, alpha: float = -0.5, progress: bool = False
+) -> tuple[Fills, Fills]:
+    """Run the sweep on data with spread 1, and return its fills along the rows and the columns."""
+    scales = sweep(data, graphs, n_threads, progress)
+    weights = np.array([scale.gamma_rows * scale.gamma_columns for scale in scales]) ** alpha
+    rows, columns = (Fills(data, scales, weights, flip, n_threads) for flip in (False, True))
+    return rows, columns

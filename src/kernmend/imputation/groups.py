@@ -1,0 +1,107 @@
+"""Run a method on a table of any size, by cutting it into groups of similar rows and columns.
+
+This is the same as a kernel that is zero between the groups. The cost is then linear in the
+number of cells.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernmend._base.errors import DataWarning, warn
+from kernmend._base.memory import require_memory
+from kernmend._base.progress import Monitor
+from kernmend._base.tasks import TaskPool
+from kernmend.coclustering.gaussian import MOST_COLUMNS, column_groups
+from kernmend.coclustering.neighbours import similar_groups
+from kernmend.imputation.em import tuned_gaussian
+from kernmend.imputation.problem import Problem
+
+Method = Callable[[Problem], np.ndarray]
+
+# Beyond this many rows an exact kernel takes minutes, for a gain of a few percent.
+MOST_EXACT_ROWS = 4000
+GROUP_ROWS = 1500
+_FEWEST_ROWS = 200
+_BYTES_PER_CELL = 150
+
+
+def kernel_bytes(n: int, p: int) -> int:
+    """Bound the memory of one group: its kernels, its sweep, and the inverses of its rows."""
+    return 40 * n * n + n * p * (700 + 2 * p)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The most rows in a group, and how many groups run side by side."""
+
+    rows: int
+    at_once: int
+
+    @classmethod
+    def within(cls, limit: int, shape: tuple[int, int], n_threads: int, dense: bool) -> "Plan":
+        n, p = shape[0], min(shape[1], MOST_COLUMNS)
+        base = _BYTES_PER_CELL * shape[0] * shape[1]
+        least = kernel_bytes(min(n, _FEWEST_ROWS), p)
+        what = f"Imputing {shape[0] * shape[1]:,} cells"
+        require_memory(base + least, limit, what, "method='mean' needs far less")
+        if not dense or (n <= MOST_EXACT_ROWS and base + kernel_bytes(n, p) <= limit):
+            return cls(n, 1)
+        rows = min(n, GROUP_ROWS)
+        while rows > _FEWEST_ROWS and base + kernel_bytes(rows, p) > limit:
+            rows = max(_FEWEST_ROWS, rows * 3 // 4)
+        return cls(rows, max(1, min(n_threads, (limit - base) // kernel_bytes(rows, p))))
+
+
+def report_groups(method: str, n: int, axis: str, size: int) -> None:
+    warn(
+        f"{n:,} {axis} are too many for an exact kernel, so method={method!r} uses a sparse one: "
+        f"it works within groups of at most {size:,} similar {axis}",
+        DataWarning,
+    )
+
+
+def _part(problem: Problem, rows: np.ndarray, columns: np.ndarray) -> Problem:
+    down, across = (
+        graph and graph.subgraph(nodes)
+        for graph, nodes in zip(problem.graphs, (rows, columns), strict=True)
+    )
+    return replace(problem, data=problem.data[rows].take(columns, axis=1), graphs=(down, across))
+
+
+def _fill_part(method: Method, problem: Problem, rows: np.ndarray, out: np.ndarray) -> None:
+    part = _part(problem, rows, np.arange(out.shape[1]))
+    out[rows] = part.data if part.observed.all() else method(part)
+
+
+def _by_row_groups(method: Method, problem: Problem, plan: Plan, monitor: Monitor) -> np.ndarray:
+    if len(problem.data) <= plan.rows:
+        estimate = problem.data if problem.observed.all() else method(problem)
+        monitor.record(0)
+        return estimate
+    whole = tuned_gaussian(problem)
+    estimate = whole.fill(problem.data, problem.n_threads)
+    groups = similar_groups(estimate, plan.rows, np.random.default_rng(problem.seed))
+    problem = replace(problem, whole=whole, n_threads=problem.n_threads // plan.at_once)
+
+    def fill_group(rows: np.ndarray) -> None:
+        _fill_part(method, problem, rows, estimate)
+        monitor.record(0)
+
+    with TaskPool(plan.at_once) as pool:
+        for rows in groups:
+            pool.submit(fill_group, rows)
+        pool.results()
+    return estimate
+
+
+def in_groups(method: Method, problem: Problem, plan: Plan, progress: bool) -> np.ndarray:
+    rows, groups = np.arange(len(problem.data)), column_groups(problem.data)
+    estimate = np.empty(problem.data.shape)
+    total = len(groups) * -(-len(rows) // plan.rows)
+    with Monitor("impute", total=total, progress=progress) as monitor:
+        for columns in groups:
+            part = _part(problem, rows, columns)
+            estimate[:, columns] = _by_row_groups(method, part, plan, monitor)
+    return estimate

@@ -1,0 +1,91 @@
+"""The posterior mean of a Gaussian process over the cells.
+
+Two cells covary by K[i, k] C[j, l], where K compares rows and C columns. Within a row there is
+also noise, with covariance NUGGET C + JITTER I.
+"""
+
+import numpy as np
+
+from kernmend._base.errors import ConvergenceWarning, warn
+from kernmend._base.tasks import check_cancelled
+from kernmend._ext.tiles import product
+from kernmend.coclustering.distances import pairwise_squares
+from kernmend.coclustering.gaussian import Gaussian, ObservedSolver
+from kernmend.imputation.problem import Problem, by_median
+
+NUGGET = 0.15
+JITTER = 0.01
+ROUGH, FINE = 0.05, 0.01
+_LINEAR_SHARE = 0.25
+_MOST_STEPS = 1000
+
+
+def row_kernel(relative_squares: np.ndarray) -> np.ndarray:
+    """Return a Gaussian of the distances, half their median wide."""
+    exponents = np.multiply(relative_squares, -4, dtype=np.float32)
+    # The bound keeps subnormal numbers, which are slow, out of the products.
+    return np.exp(np.maximum(exponents, -30, out=exponents), out=exponents)
+
+
+def column_covariance(gaussian: Gaussian, fill: np.ndarray) -> np.ndarray:
+    """Mix the fitted covariance with a kernel of the distances between the filled columns."""
+    distances = by_median(np.sqrt(pairwise_squares(fill.T, 1)))
+    spread = np.sqrt(gaussian.covariance.diagonal().mean())
+    return _LINEAR_SHARE * gaussian.covariance + (1 - _LINEAR_SHARE) * spread**2 * np.exp(-distances)
+
+
+class Kriging:
+    """Solves for one problem and one covariance of the columns, with any kernel of the rows."""
+
+    def __init__(self, problem: Problem, gaussian: Gaussian, fill: np.ndarray) -> None:
+        self._problem, self._mean = problem, gaussian.mean
+        self._columns = column_covariance(gaussian, fill)
+        jitter = JITTER * np.eye(len(self._columns))
+        self._rows = ObservedSolver(problem.observed, problem.n_threads)
+        self._rows.factor(self._columns + jitter)
+
+    def _covariance_times(self, kernel: np.ndarray, table: np.ndarray) -> np.ndarray:
+        mixed = product(kernel, table.astype(np.float32), self._problem.n_threads)
+        return (mixed + NUGGET * table) @ self._columns + JITTER * table
+
+    def from_squares(self, squares: np.ndarray, tol: float) -> np.ndarray:
+        """Run conjugate gradients on the observed cells, preconditioned row by row."""
+        kernel, observed = row_kernel(by_median(squares)), self._problem.observed
+        residual = (self._problem.known - self._mean) * observed
+        estimate, direction = np.zeros((2, *residual.shape))
+        limit, energy = tol * np.linalg.norm(residual), 1.0
+        for _ in range(_MOST_STEPS):
+            check_cancelled()
+            if np.linalg.norm(residual) <= limit:
+                break
+            gradient, previous = self._rows.solve(residual), energy
+            energy = np.vdot(residual, gradient)
+            direction *= energy / previous
+            direction += gradient
+            change = self._covariance_times(kernel, direction)
+            change *= energy / np.vdot(direction, change)
+            estimate += change
+            change *= observed
+            residual -= change
+        else:
+            warn(
+                f"kriging did not settle in {_MOST_STEPS} steps; method='em' needs no such solve",
+                ConvergenceWarning,
+            )
+        return self._problem.completed(estimate + self._mean)
+
+    def from_fill(self, fill: np.ndarray, tol: float) -> np.ndarray:
+        return self.from_squares(pairwise_squares(fill, self._problem.n_threads, np.float32), tol)
+
+    def first_fills(self, gaussian_fill: np.ndarray) -> list[np.ndarray]:
+        """Krige from the multi-scale distances, and from those in the Gaussian fill."""
+        return [
+            self.from_squares(self._problem.fills[0].squares(np.float32), ROUGH),
+            self.from_fill(gaussian_fill, ROUGH),
+        ]
+
+
+def impute_kriging(problem: Problem) -> np.ndarray:
+    kriging = Kriging(problem, problem.gaussian, problem.gaussian_fill)
+    first, second = kriging.first_fills(problem.gaussian_fill)
+    return kriging.from_fill((first + second) / 2, FINE)
