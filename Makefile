@@ -31,14 +31,17 @@ bench: dev
 # Python itself is not instrumented, so the sanitizer's runtime is loaded before it, and its leaks
 # are not reported. A failed bounds check in a kernel without the GIL surfaces as "unraisable".
 SANITIZED := $(CURDIR)/build/sanitize
+SANITIZER_FLAGS := -O1 -g -w -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all
+UNDER_SANITIZERS = PYTHONPATH="$(SANITIZED)/lib" UBSAN_OPTIONS=print_stacktrace=1 \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)"
 sanitize: .venv/.has-test
-	KERNMEND_BOUNDSCHECK=1 \
-	KERNMEND_CFLAGS="-O1 -g -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	KERNMEND_BOUNDSCHECK=1 KERNMEND_CFLAGS="$(SANITIZER_FLAGS)" \
 	    $(BIN)/python setup.py -q build --build-base "$(SANITIZED)" --build-lib "$(SANITIZED)/lib"
-	PYTHONPATH="$(SANITIZED)/lib" \
-	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-	    $(BIN)/pytest -q --capture=sys -W error::pytest.PytestUnraisableExceptionWarning $(TESTS)
+	$(UNDER_SANITIZERS) $(BIN)/python -c "import kernmend; print(kernmend.__file__)" | \
+	    grep -F "$(SANITIZED)/lib"
+	$(UNDER_SANITIZERS) $(BIN)/pytest -q --capture=sys \
+	    -W error::pytest.PytestUnraisableExceptionWarning $(TESTS)
 
 dist:
 	PYTHON="$(PYTHON)" .ci/build-dist dist
