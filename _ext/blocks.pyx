@@ -1,6 +1,6 @@
 """Invert, for every row of a table, the block of one positive definite matrix that it selects.
 
-Blocks are small, so LANES rows of similar size are inverted side by side, one per vector lane.
+Blocks are small, so L rows of similar size are inverted side by side, one per vector lane.
 A batch stores its lower triangles packed, lanes innermost. A short row is padded with the index
 p, which stands for a unit diagonal that is coupled to nothing.
 """
@@ -12,8 +12,6 @@ import numpy as np
 
 cdef enum:
     L = 4
-
-LANES = L
 
 
 cdef inline void gather(

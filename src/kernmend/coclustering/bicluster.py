@@ -24,7 +24,7 @@ from kernmend.coclustering.fusion import (
     typical_lengths,
 )
 from kernmend.coclustering.graphs import Graph, given_graphs
-from kernmend.coclustering.inputs import Units, check_observed, label_rows, unitless, with_holes_from
+from kernmend.coclustering.inputs import Units, check_observed, label_rows, with_holes_from
 from kernmend.coclustering.penalties import EPSILON, Root
 from kernmend.coclustering.starts import GRAPH_SOURCES, default_graphs
 from kernmend.coclustering.trace import Trace
@@ -257,7 +257,8 @@ class _Run:
     def graphs(self, rows: Any, columns: Any, k: int, graph_from: str) -> tuple[Graph, Graph]:
         k, given = check_integer("n_neighbors", k), given_graphs(self.table, rows, columns)
         check_observed(self.table)
-        return default_graphs(unitless(self.data, False), given, k, graph_from, self.n_threads)
+        data = self.units.remove_rounded(self.table.values)
+        return default_graphs(data, given, k, graph_from, self.n_threads)
 
     def cells(self, graphs: tuple[Graph, Graph]) -> Blocks:
         return Blocks.of_cells(self.data, np.nan_to_num(self.data), graphs, self.n_threads)

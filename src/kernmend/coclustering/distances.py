@@ -93,7 +93,10 @@ class Fills:
 
     def _summed(self, root: bool, dtype: DTypeLike) -> np.ndarray:
         depth = min(len(self.scales), -(-_CELLS_PER_STACK // self._table.size))
-        total, stack = np.zeros((len(self), len(self))), np.empty((depth, *self._table.shape), dtype)
+        total, stack = (
+            np.zeros((len(self), len(self))),
+            np.empty((depth, *self._table.shape), dtype),
+        )
         centre, used = observed_means(self._table).astype(dtype), 0
         for share, fill in self._each():
             np.subtract(fill, centre, out=stack[used])

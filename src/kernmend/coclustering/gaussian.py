@@ -12,7 +12,7 @@ from kernmend.coclustering.neighbours import centred, observed_means, similar_gr
 
 # The cost of a row grows with the cube of the width, so wider tables are cut into groups.
 MOST_COLUMNS = 400
-_MOST_ROWS = 20_000
+RIDGE = 10.0
 _ENTRIES_PER_CHUNK = 2**22
 
 
@@ -91,11 +91,18 @@ class Gaussian:
         return conditional_means(data, self.mean, self.covariance, n_threads)
 
 
+def at_most_rows(data: np.ndarray, most: int = 20_000) -> np.ndarray:
+    """Return the table, or a fixed random sample of its rows."""
+    if len(data) <= most:
+        return data
+    return data[np.random.default_rng(0).choice(len(data), most, replace=False)]
+
+
 def fit_gaussian(
     data: np.ndarray,
     n_threads: int,
     *,
-    ridge: float = 10.0,
+    ridge: float = RIDGE,
     start: Gaussian | None = None,
     tol: float = 2e-3,
     max_iter: int = 100,
@@ -104,8 +111,7 @@ def fit_gaussian(
 
     `ridge` pseudo-samples of uncorrelated columns keep the covariance positive definite.
     """
-    if len(data) > _MOST_ROWS:
-        data = data[np.random.default_rng(0).choice(len(data), _MOST_ROWS, replace=False)]
+    data = at_most_rows(data)
     data = data[~np.isnan(data).all(axis=1)] if not np.isnan(data).all() else data
     observed, deviations = ~np.isnan(data), centred(data)
     variance = np.vdot(deviations, deviations) / max(observed.sum(), 1)

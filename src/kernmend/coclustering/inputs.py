@@ -83,9 +83,8 @@ class Units:
     def restore(self, values: np.ndarray) -> np.ndarray:
         return values * self.spread + self.centre
 
-
-def unitless(values: np.ndarray, by_column: bool) -> np.ndarray:
-    """Standardise, and round to float32 so that the same table in other units ties the same."""
-    data = Units.of(values, by_column).remove(values)
-    data[np.abs(data) < 1e-9] = 0
-    return data.astype(np.float32).astype(float)
+    def remove_rounded(self, values: np.ndarray) -> np.ndarray:
+        """Also round to float32, so that the same table in other units breaks ties the same."""
+        data = self.remove(values)
+        data[np.abs(data) < 1e-9] = 0
+        return data.astype(np.float32).astype(float)

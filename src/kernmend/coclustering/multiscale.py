@@ -13,7 +13,7 @@ from kernmend._base.tables import Table, as_table
 from kernmend._base.threads import blas_threads, resolve_threads
 from kernmend.coclustering.distances import Fills, typical_distance
 from kernmend.coclustering.graphs import Graph, given_graphs
-from kernmend.coclustering.inputs import check_observed, unitless
+from kernmend.coclustering.inputs import Units, check_observed
 from kernmend.coclustering.starts import GRAPH_SOURCES, default_graphs
 from kernmend.coclustering.sweep import Scale, sweep
 
@@ -169,13 +169,17 @@ def multiscale(
     require_memory(needed, None, f"A sweep over {n:,} x {p:,} cells", "pass fewer rows")
     check_observed(table)
     with blas_threads(1):
-        data = unitless(table.values, standardize)
+        data = Units.of(table.values, standardize).remove_rounded(table.values)
         graphs = default_graphs(data, given, n_neighbors, graph_from, n_threads)
         return Multiscale(table, *swept_fills(data, graphs, n_threads, alpha, progress))
 
 
 def swept_fills(
-    data: np.ndarray, graphs: tuple[Graph, Graph], n_threads: int, alpha: float = -0.5, progress: bool = False
+    data: np.ndarray,
+    graphs: tuple[Graph, Graph],
+    n_threads: int,
+    alpha: float = -0.5,
+    progress: bool = False,
 ) -> tuple[Fills, Fills]:
     """Run the sweep on data with spread 1, and return its fills along the rows and the columns."""
     scales = sweep(data, graphs, n_threads, progress)

@@ -15,7 +15,7 @@ MOST_EXACT = 3000
 _LEAF = 400
 _TREES = 6
 _TILE_CELLS = 2**17
-_NOTHING_SHARED = 1e300
+NOTHING_SHARED = 1e200
 
 
 def squared_distances(points: np.ndarray) -> Distances:
@@ -31,7 +31,7 @@ def squared_distances(points: np.ndarray) -> Distances:
 
     def over_shared_cells(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         shared = seen[rows] @ seen[others].T
-        far = np.full(shared.shape, _NOTHING_SHARED)
+        far = np.full(shared.shape, NOTHING_SHARED)
         return np.divide(left[rows] @ right[others].T, shared, out=far, where=shared > 0)
 
     return over_shared_cells

@@ -193,7 +193,10 @@ class Imputation:
         """Run the method with the long axis as rows, in groups if the table is large."""
         settings, transposed = self.settings, len(data) < data.shape[1]
         problem, method = self.problem(data, transposed), settings.method
-        (n, p), axes = problem.data.shape, ("columns", "rows") if transposed else ("rows", "columns")
+        (n, p), axes = (
+            problem.data.shape,
+            ("columns", "rows") if transposed else ("rows", "columns"),
+        )
         dense = method != "em" and not (method == "graph" and problem.graphs[0])
         plan = Plan.within(settings.memory_limit, (n, p), settings.n_threads, dense)
         if method == "graph" and all(problem.graphs):

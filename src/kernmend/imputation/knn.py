@@ -33,7 +33,7 @@ def neighbour_medians(
     `queries` are compared with `reference` over the cells they share. The medians are taken from
     `values`, the reference in its own units. A cell with no donor takes its column's `fallback`.
     """
-    distances = squared_distances(np.vstack([reference, queries]), about=reference)
+    distances = squared_distances(np.vstack([reference, queries]))
     donors, values = np.arange(len(reference)), np.ascontiguousarray(values, float)
     estimates = [np.empty((len(counts), 0))]
     for rows in tiles(np.flatnonzero(wanted.any(axis=1)), len(reference)):

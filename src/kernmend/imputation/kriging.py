@@ -31,7 +31,9 @@ def column_covariance(gaussian: Gaussian, fill: np.ndarray) -> np.ndarray:
     """Mix the fitted covariance with a kernel of the distances between the filled columns."""
     distances = by_median(np.sqrt(pairwise_squares(fill.T, 1)))
     spread = np.sqrt(gaussian.covariance.diagonal().mean())
-    return _LINEAR_SHARE * gaussian.covariance + (1 - _LINEAR_SHARE) * spread**2 * np.exp(-distances)
+    return _LINEAR_SHARE * gaussian.covariance + (1 - _LINEAR_SHARE) * spread**2 * np.exp(
+        -distances
+    )
 
 
 class Kriging:

@@ -1,0 +1,6 @@
+from numpy import ndarray
+
+def add_distances(
+    left: ndarray, right: ndarray, out: ndarray, upper: bool, root: bool, n_threads: int
+) -> None: ...
+def product(kernel: ndarray, table: ndarray, n_threads: int) -> ndarray: ...
