@@ -13,7 +13,7 @@ from kernmend._base.threads import blas_threads
 from kernmend._ext.tiles import add_distances
 from kernmend.coclustering.distances import pairwise_squares, typical_distance
 from kernmend.coclustering.gaussian import at_most_rows
-from kernmend.coclustering.inputs import Units, label_rows
+from kernmend.coclustering.inputs import label_rows
 from kernmend.coclustering.neighbours import tiles
 from kernmend.imputation.api import Imputation, Settings
 

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 _BAR_WIDTH = 24
 
@@ -49,7 +49,7 @@ class Monitor:
         self._start = time.perf_counter()
         self._drawn_at: float | None = None
 
-    def __enter__(self) -> "Monitor":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
