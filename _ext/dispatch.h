@@ -6,9 +6,11 @@ enum { KM_PORTABLE, KM_SSSE3, KM_AVX2 };
 
 #if defined(__GNUC__) || defined(__clang__)
 #define KM_INLINE inline __attribute__((always_inline))
+#define KM_ALIGNED __attribute__((aligned(64)))
 #define KM_TARGET(features) __attribute__((target(features)))
 #else
 #define KM_INLINE __forceinline
+#define KM_ALIGNED __declspec(align(64))
 #define KM_TARGET(features)
 #endif
 #define KM_RESTRICT __restrict

@@ -87,9 +87,15 @@ def test_tiles_threads_and_pickling_do_not_matter(metric, kind, form, monkeypatc
 
 
 @pytest.mark.parametrize("metric", REAL_METRICS)
-def test_more_features_than_one_product_takes(metric):
-    X = sample("real", (20, 1001))
-    assert_close(estimate_of(X, metric, gamma=1e-3), numpy_estimate(X, metric, 1e-3))
+@pytest.mark.parametrize("shape", [(21, 2051), (259, 83), (18, 2)])
+def test_real_rows_on_every_instruction_set(metric, shape):
+    for dtype in DTYPES:
+        X = sample("real", shape, dtype)
+        estimate = pairwise_estimate(as_table(X), metric, n_threads=1)
+        expected = numpy_estimate(X, metric, estimate.gamma)
+        for level in LEVELS:
+            estimate.kernel.level = level
+            assert_close(whole(estimate), expected)
 
 
 def test_complete_data_gives_the_ordinary_affinity():

@@ -8,6 +8,7 @@ import scipy.linalg
 import threadpoolctl
 
 from kernmend._base.threads import resolve_threads
+from kernmend._ext.pairwise_bits import LEVELS
 from kernmend._ext.runtime import has_openmp
 
 __version__ = "0.1.0"
@@ -18,6 +19,7 @@ def show_config() -> None:
     print(f"kernmend {__version__} on Python {platform.python_version()}, {platform.machine()}")
     print(f"NumPy {np.__version__}, SciPy {scipy.__version__}")
     print(f"OpenMP: {'yes' if has_openmp() else 'no'}")
+    print(f"Instruction set: {LEVELS[-1]}")
     print(f"Default threads: {resolve_threads(None)}")
     for pool in threadpoolctl.threadpool_info():
         if pool["user_api"] == "blas":

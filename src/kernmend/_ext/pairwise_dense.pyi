@@ -13,5 +13,6 @@ def fill_tile(
     out: np.ndarray,
     edge: int,
     upper_only: bool,
+    level: int,
     n_threads: int,
 ) -> None: ...

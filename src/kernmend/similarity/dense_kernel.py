@@ -7,6 +7,7 @@ import numpy as np
 from kernmend._base.tables import Table
 from kernmend._base.threads import outer_team
 from kernmend._ext import pairwise_dense
+from kernmend._ext.pairwise_bits import LEVELS
 from kernmend.similarity import cells
 from kernmend.similarity.rule import CYCLES_PER_CALL, Rule
 
@@ -22,6 +23,7 @@ def _column_means(values: np.ndarray) -> np.ndarray:
 
 
 class DenseKernel:
+    level = LEVELS[-1]
     skips_lower_triangle = True
 
     def __init__(self, table: Table, rule: Rule) -> None:
@@ -53,5 +55,6 @@ class DenseKernel:
                 out,
                 self.block,
                 upper_only,
+                LEVELS.index(self.level),
                 n_threads,
             )
