@@ -1,25 +1,39 @@
 """Trustworthy affinities from data with missing values."""
 
+from kernmend._affinity import affinity
 from kernmend._base.config import __version__, show_config
 from kernmend._base.errors import ConvergenceWarning, DataWarning, InfeasibleError
 from kernmend._cluster import cluster
+from kernmend.calibration.api import calibrate, nearest_correlation, nearest_covariance
+from kernmend.calibration.diagnosis import Diagnosis, diagnose
+from kernmend.calibration.projections import project_box, project_psd
+from kernmend.calibration.result import Affinity
 from kernmend.coclustering.bicluster import CoClustering, cocluster, convex_bicluster
 from kernmend.coclustering.multiscale import Multiscale, multiscale
 from kernmend.imputation.api import impute
 from kernmend.similarity import affinity_bounds
 
 __all__ = [
+    "Affinity",
     "CoClustering",
     "ConvergenceWarning",
     "DataWarning",
+    "Diagnosis",
     "InfeasibleError",
     "Multiscale",
     "__version__",
+    "affinity",
     "affinity_bounds",
+    "calibrate",
     "cluster",
     "cocluster",
     "convex_bicluster",
+    "diagnose",
     "impute",
     "multiscale",
+    "nearest_correlation",
+    "nearest_covariance",
+    "project_box",
+    "project_psd",
     "show_config",
 ]

@@ -109,3 +109,8 @@ def _address_space_headroom(root: Path) -> int:
     if limit is None:
         return sys.maxsize
     return limit - 1024 * (_field(root / "proc/self/status", "VmSize") or 0)
+
+
+def resident_memory() -> int:
+    """Return the bytes that this process holds now, or 0 where that is not known."""
+    return 1024 * (_field(Path("/proc/self/status"), "VmRSS") or 0)

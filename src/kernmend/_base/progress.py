@@ -57,9 +57,21 @@ class Monitor:
             self._draw(end="\n")
 
     def record(self, residual: float) -> bool:
-        """Add a step, and return whether the callback asked to stop."""
-        step = Step(len(self.history) + 1, time.perf_counter() - self._start, float(residual))
-        self.history.append(step)
+        """Add a step and announce it; return whether the callback asked to stop."""
+        self.append(residual)
+        return self.announce()
+
+    def resume(self, history: list[Step]) -> None:
+        """Go on from the steps of an earlier run."""
+        self.history = history
+        self._start -= history[-1].seconds if history else 0.0
+
+    def append(self, residual: float) -> None:
+        seconds = time.perf_counter() - self._start
+        self.history.append(Step(len(self.history) + 1, seconds, float(residual)))
+
+    def announce(self) -> bool:
+        step = self.history[-1]
         if self._progress and (self._drawn_at is None or step.seconds > self._drawn_at + 0.1):
             self._drawn_at = step.seconds
             self._draw(end="")

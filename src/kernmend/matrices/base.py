@@ -1,8 +1,19 @@
 """What a symmetric matrix offers its users."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol, TypeVar
 
 import numpy as np
+
+from kernmend._base.memory import require_memory
+from kernmend._ext.tile_passes import transpose_into
+
+TILE = 2048
+
+T = TypeVar("T")
+TileVisitor = Callable[[slice, slice, np.ndarray], T]
 
 
 class TileSource(Protocol):
@@ -20,3 +31,92 @@ class TileSource(Protocol):
 
     def fill(self, rows: slice, columns: slice, out: np.ndarray, n_threads: int) -> None:
         """Write a tile into `out`, which has unit column stride and any row stride."""
+
+
+def bands(n: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, n)) for start in range(0, n, size)]
+
+
+def upper_grid(n: int, size: int) -> list[tuple[slice, slice]]:
+    """Return the rows and columns of the tiles on and above the diagonal."""
+    cuts = bands(n, size)
+    return [(rows, columns) for i, rows in enumerate(cuts) for columns in cuts[i:]]
+
+
+def length(span: slice) -> int:
+    return span.stop - span.start
+
+
+def diagonal_cells(rows: slice, columns: slice) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Return the rows of the matrix whose diagonal entry lies in a tile, and where in it."""
+    shared = np.arange(max(rows.start, columns.start), min(rows.stop, columns.stop))
+    return shared, (shared - rows.start, shared - columns.start)
+
+
+def mirror_upper(square: np.ndarray, n_threads: int) -> None:
+    transpose_into(square, square, True, n_threads)
+
+
+class SymmetricMatrix(ABC):
+    """A matrix that can be multiplied by an n x k one and visited by tiles, wherever it is kept.
+
+    Only tiles on and above the diagonal are ever read, so it is symmetric bit for bit.
+    """
+
+    def __init__(self, n: int, dtype: np.dtype, n_threads: int, tile_size: int = TILE) -> None:
+        self.n, self.dtype, self.n_threads, self.tile_size = n, dtype, n_threads, tile_size
+
+    @abstractmethod
+    def tile(self, rows: slice, columns: slice) -> np.ndarray:
+        """Return a tile of the upper grid, for reading."""
+
+    @abstractmethod
+    def multiply(self, factor: np.ndarray) -> np.ndarray:
+        """Return the product with a C-ordered n x k array of the same dtype."""
+
+    @abstractmethod
+    def edited(self, edit: TileVisitor[None]) -> "SymmetricMatrix":
+        """Return the matrix with `edit` applied in place to every tile. This one is used up."""
+
+    def reserve(self, size: int) -> None:  # noqa: B027
+        """Leave `size` bytes of the memory limit to the caller, if that frees anything."""
+
+    def tiles(self) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        for rows, columns in upper_grid(self.n, self.tile_size):
+            yield rows, columns, self.tile(rows, columns)
+
+    def map_tiles(self, visit: TileVisitor[T]) -> list[T]:
+        """Call a picklable function on each upper tile, next to where the tile is kept."""
+        return [visit(*place) for place in self.tiles()]
+
+    def band(self, rows: slice) -> np.ndarray:
+        """Return whole rows; `rows` is one of `bands(n, tile_size)`."""
+        out = np.empty((length(rows), self.n), self.dtype)
+        for columns in bands(self.n, self.tile_size):
+            if columns.start < rows.start:
+                transpose_into(self.tile(columns, rows), out[:, columns], False, self.n_threads)
+            else:
+                out[:, columns] = self.tile(rows, columns)
+        return out
+
+    def to_dense(self) -> np.ndarray:
+        require_memory(
+            self.n**2 * self.dtype.itemsize,
+            None,
+            f"The dense {self.n:,} x {self.n:,} matrix",
+            "use `factor`, `neighbors`, `rows` or `save`, which do not build it",
+        )
+        dense = np.empty((self.n, self.n), self.dtype)
+        for rows, columns in upper_grid(self.n, self.tile_size):
+            self._write_tile(rows, columns, dense[rows, columns])
+        mirror_upper(dense, self.n_threads)
+        return dense
+
+    def _write_tile(self, rows: slice, columns: slice, out: np.ndarray) -> None:
+        out[...] = self.tile(rows, columns)
+
+    def write_rows(self, path: Path) -> None:
+        """Append the entries to a file, in C order."""
+        with open(path, "ab") as file:
+            for rows in bands(self.n, self.tile_size):
+                file.write(np.ascontiguousarray(self.band(rows)).data)

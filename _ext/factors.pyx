@@ -1,0 +1,152 @@
+"""Row by row work on n x k factors. Sums are kept per row, so thread counts do not matter."""
+from cython cimport floating
+from cython.parallel cimport prange
+from libc.math cimport sqrt
+
+from vectors cimport axpy, dot
+
+
+def row_dots(const floating[:, ::1] a, const floating[:, ::1] b, double[::1] out, int n_threads):
+    cdef Py_ssize_t i
+    for i in prange(a.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        out[i] = dot(&a[i, 0], &b[i, 0], a.shape[1])
+
+
+def add_and_dot(
+    const floating[:, ::1] start,  # IN, may be `out`
+    double alpha,
+    const floating[:, ::1] added,  # IN
+    const floating[:, ::1] probe,  # IN
+    floating[:, ::1] out,  # OUT: start + alpha added
+    double[::1] dots,  # OUT: of the rows of `out` and `probe`
+    int n_threads,
+):
+    cdef Py_ssize_t i, k = out.shape[1]
+    for i in prange(out.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        combine(&start[i, 0], <floating>alpha, &added[i, 0], &out[i, 0], k)
+        dots[i] = dot(&out[i, 0], &probe[i, 0], k)
+
+
+cdef inline void combine(
+    const floating* start, floating alpha, const floating* added, floating* out, Py_ssize_t k
+) noexcept nogil:
+    cdef Py_ssize_t j
+    if start == out:
+        axpy(alpha, added, out, k)
+    else:
+        for j in range(k):
+            out[j] = start[j] + alpha * added[j]
+
+
+def project_gradient(
+    const floating[:, ::1] factor,  # IN
+    const double[::1] radius,  # IN, negative for a row of free length
+    floating[:, ::1] gradient,  # IN OUT: its part along the spheres
+    double[::1] multiplier,  # OUT: the part that was removed, per unit of the row
+    int n_threads,
+):
+    cdef Py_ssize_t i, k = factor.shape[1]
+    for i in prange(factor.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        multiplier[i] = 0
+        if radius[i] > 0:
+            multiplier[i] = dot(&gradient[i, 0], &factor[i, 0], k) / (radius[i] * radius[i])
+            axpy(<floating>(-multiplier[i]), &factor[i, 0], &gradient[i, 0], k)
+
+
+cdef inline double precondition_row(
+    const floating* row, double radius, const floating* weights, floating stiffness,
+    floating damping, const floating* vector, floating* out, floating* normal, Py_ssize_t k,
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef floating inverse, length
+    for j in range(k):
+        inverse = 1 / (stiffness * weights[j] + damping)
+        out[j] = vector[j] * inverse
+        normal[j] = row[j] * inverse
+    length = dot(normal, row, k)
+    if radius > 0 and length > 0:
+        axpy(-dot(out, row, k) / length, normal, out, k)
+    return dot(out, vector, k)
+
+
+def precondition(
+    const floating[:, ::1] factor,  # IN
+    const double[::1] radius,  # IN
+    const floating[::1] weights,  # IN, the squared lengths of the columns
+    const double[:, ::1] curvature,  # IN, per row: a multiple of the weights, and a constant
+    const floating[:, ::1] vector,  # IN
+    floating[:, ::1] out,  # OUT, tangent to the spheres
+    floating[:, ::1] scratch,  # one row per thread
+    double[::1] dots,  # OUT: of the rows of `out` and `vector`
+):
+    """Solve each row's own Newton system, which is diagonal when the columns are orthogonal."""
+    cdef Py_ssize_t part, i, n = factor.shape[0], k = factor.shape[1]
+    cdef int n_threads = <int>scratch.shape[0]
+    for part in prange(n_threads, nogil=True, num_threads=n_threads, schedule="static"):
+        for i in range(part * n // n_threads, (part + 1) * n // n_threads):
+            dots[i] = precondition_row(
+                &factor[i, 0], radius[i], &weights[0], <floating>curvature[i, 0],
+                <floating>curvature[i, 1], &vector[i, 0], &out[i, 0], &scratch[part, 0], k,
+            )
+
+
+cdef inline void set_length(floating* row, double radius, Py_ssize_t k) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef double length = sqrt(dot(row, row, k))
+    cdef floating scale
+    if length == 0:
+        row[0] = <floating>radius
+    else:
+        scale = <floating>(radius / length)
+        for j in range(k):
+            row[j] *= scale
+
+
+def retract(
+    const floating[:, ::1] factor,  # IN, may be `out`
+    double length,
+    const floating[:, ::1] direction,  # IN
+    const double[::1] radius,  # IN
+    floating[:, ::1] out,  # OUT: factor + length direction, put back on the spheres
+    int n_threads,
+):
+    cdef Py_ssize_t i, k = factor.shape[1]
+    for i in prange(factor.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        combine(&factor[i, 0], <floating>length, &direction[i, 0], &out[i, 0], k)
+        if radius[i] >= 0:
+            set_length(&out[i, 0], radius[i], k)
+
+
+def sample_products(
+    const Py_ssize_t[::1] rows,  # IN
+    const Py_ssize_t[::1] columns,  # IN
+    const floating[:, ::1] left,  # IN
+    const floating[:, ::1] right,  # IN
+    double[::1] out,  # OUT: the listed entries of left @ right.T
+    int n_threads,
+):
+    cdef Py_ssize_t e
+    for e in prange(rows.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        out[e] = dot(&left[rows[e], 0], &right[columns[e], 0], left.shape[1])
+
+
+def add_sparse_product(
+    const Py_ssize_t[::1] rows,  # IN, one triangle of a symmetric matrix
+    const Py_ssize_t[::1] columns,  # IN
+    const double[::1] values,  # IN
+    const floating[:, ::1] factor,  # IN
+    floating[:, ::1] out,  # IN OUT: += that matrix @ factor
+    int n_threads,
+):
+    cdef Py_ssize_t part, first, last, e, i, j, n = factor.shape[0], k = factor.shape[1]
+    # Each thread reads every entry and writes only its own rows.
+    for part in prange(n_threads, nogil=True, num_threads=n_threads, schedule="static"):
+        first = part * n // n_threads
+        last = (part + 1) * n // n_threads
+        for e in range(rows.shape[0]):
+            i = rows[e]
+            j = columns[e]
+            if values[e] != 0 and first <= i < last:
+                axpy(<floating>values[e], &factor[j, 0], &out[i, 0], k)
+            if values[e] != 0 and first <= j < last and i != j:
+                axpy(<floating>values[e], &factor[i, 0], &out[j, 0], k)

@@ -1,0 +1,1 @@
+"""Project an estimate onto the positive semi-definite matrices inside a box."""

@@ -1,0 +1,1 @@
+"""The methods that project principal submatrices."""

@@ -1,0 +1,1 @@
+"""Solvers that decompose the whole matrix: Dykstra, Newton and ADMM."""

@@ -1,0 +1,66 @@
+"""The semismooth Newton method of Qi and Sun on the dual, with an active set for bounds."""
+
+import numpy as np
+
+from kernmend.calibration.dense.dual import DualPoint, DualProblem
+from kernmend.calibration.dense.dykstra import Iterates, step_ratio
+from kernmend.calibration.dense.jacobian import Jacobian
+from kernmend.calibration.run import SMALL
+
+
+def newton(problem: DualProblem, point: DualPoint, aim: float) -> Iterates:
+    """Yield after each decomposition. `aim` is the relative error beyond which none is wanted."""
+    amplification, caution = 1.0, 1.0
+    while True:
+        yield point, amplification
+        entries = problem.entries
+        step = _newton_step(problem, point, aim, caution)
+        for length in (1.0, 0.3, 0.05):
+            trial = problem.evaluate(_moved(problem, point, length * step))
+            if trial.improves_on(point):
+                amplification = step_ratio(problem, point, trial)
+                caution = max(caution / 4, 1e-4) if length == 1 else caution * 4 / length
+                break
+            yield point, amplification
+        else:  # a plain Dykstra step never raises the objective
+            trial = problem.evaluate(entries.multipliers(point.values, point.multipliers, 1.0))
+            caution *= 100
+        point, caution = trial, min(caution, 1e12)
+
+
+def _newton_step(problem: DualProblem, point: DualPoint, aim: float, caution: float) -> np.ndarray:
+    entries, target = problem.entries, point.residual
+    relative = point.residual_norm / max(point.norm, point.residual_norm, 1e-300)
+    if relative == 0:
+        return target
+    # The step's error need not be below that of the linear model, nor far below the aim.
+    per_row = min(relative * problem.n**0.5, 1.0)
+    accuracy = float(np.clip(max(0.1 * per_row, 0.02 * aim / per_row), 1e-7, 0.03))
+    coarse = problem.n > SMALL and accuracy > 2e-6 and caution * relative < 1e-2
+    jacobian = Jacobian(problem, np.float32 if coarse else problem.start.dtype)
+    ridge = max(min(0.03 * caution * relative, 1.0), 1e-13)
+    if not problem.box.has_inequalities:
+        if problem.box.trace is not None:
+            return jacobian.solve(entries, target, ridge, accuracy)
+        active = entries.lower == entries.upper
+    else:
+        shifted = point.values - point.multipliers
+        active = (shifted < entries.lower) | (shifted > entries.upper)
+        active |= entries.lower == entries.upper
+    # The other multipliers go to zero, and the active ones make up for that.
+    step = np.where(active, 0.0, -point.multipliers)
+    if step.any():
+        target = target - jacobian.apply(entries, step)
+    if target[active].any():
+        step[active] = jacobian.solve(entries.select(active), target[active], ridge, accuracy)
+    return step
+
+
+def _moved(problem: DualProblem, point: DualPoint, step: np.ndarray) -> np.ndarray:
+    """Take the step, but stop a multiplier at zero rather than let it change sides."""
+    moved = point.multipliers + step
+    if problem.box.has_inequalities:
+        entries, size = problem.entries, len(moved)
+        side = np.where(point.multipliers != 0, point.multipliers, point.residual)
+        moved[(moved * side < 0) & (entries.lower[:size] != entries.upper[:size])] = 0
+    return moved

@@ -1,0 +1,69 @@
+"""What is wrong with a matrix."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernmend._base.memory import require_memory
+from kernmend.calibration.estimate import open_matrix, read_square
+from kernmend.calibration.problem import checked_survey
+from kernmend.matrices.asymmetry import source_asymmetry
+from kernmend.matrices.computed import ComputedMatrix
+from kernmend.matrices.dense import DenseMatrix
+from kernmend.matrices.sources import ArraySource
+from kernmend.matrices.spectrum import eigenvalues, is_psd
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The eigenvalues are those of the symmetric part, with unknown entries at the mean.
+
+    Attributes
+    ----------
+    asymmetry : float
+        The largest difference between an entry and its mirror image.
+    n_unknown : int
+        How many entries are NaN.
+    min_entry, max_entry, min_eigenvalue : float
+    n_negative : int
+        How many eigenvalues are negative beyond rounding.
+    is_psd : bool
+        Whether the matrix is known, symmetric and positive semi-definite, to rounding.
+    """
+
+    asymmetry: float
+    n_unknown: int
+    min_entry: float
+    max_entry: float
+    min_eigenvalue: float
+    n_negative: int
+    is_psd: bool
+
+
+def diagnose(A: Any) -> Diagnosis:
+    """Report how far a square matrix is from a valid affinity, without changing it."""
+    values = read_square(A)[0].values
+    n = len(values)
+    require_memory(20 * n * n, None, f"The spectrum of {n:,} rows", "diagnose a submatrix")
+    estimate = open_matrix(A, symmetrize=True, overwrite=False)
+    matrix = ComputedMatrix(estimate.source, 1).to_dense()
+    found = checked_survey(DenseMatrix(matrix, 1), estimate)
+    if found.n_unknown:
+        known = found.diagonal[~np.isnan(found.diagonal)]
+        diagonal = np.nan_to_num(found.diagonal, nan=known.mean() if known.size else 1)
+        np.nan_to_num(matrix, copy=False, nan=found.off_diagonal_mean())
+        np.fill_diagonal(matrix, diagonal)
+    spectrum, definite = eigenvalues(matrix), is_psd(matrix)
+    rounding = 4 * np.finfo(matrix.dtype).eps * np.abs(spectrum).sum()
+    asymmetry = source_asymmetry(ArraySource(values, values.dtype), np.sqrt(np.abs(found.diagonal)))
+    n_unknown = int(np.isnan(values).sum())
+    return Diagnosis(
+        asymmetry=asymmetry.gap,
+        n_unknown=n_unknown,
+        min_entry=float(np.fmin.reduce(values, axis=None)),
+        max_entry=float(np.fmax.reduce(values, axis=None)),
+        min_eigenvalue=float(spectrum[0]),
+        n_negative=0 if definite else max(int((spectrum < -rounding).sum()), 1),
+        is_psd=definite and not asymmetry.is_real and not n_unknown,
+    )

@@ -1,0 +1,148 @@
+"""The matrix that is to be calibrated, with its labels."""
+
+import hashlib
+import importlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from kernmend._base.containers import Labels
+from kernmend._base.tables import Table, name_label, read_table
+from kernmend.matrices.asymmetry import Asymmetry, source_asymmetry
+from kernmend.matrices.base import TileSource, bands
+from kernmend.matrices.sources import ArraySource
+from kernmend.matrices.survey import Survey
+
+
+@dataclass
+class Estimate:
+    """`array` is the source's own array if that is symmetric and C-ordered, else None.
+
+    `target` receives the result under `overwrite=True`. `digest` identifies the input for a
+    checkpoint, and `caveat` says what is unknown or missing in it.
+    """
+
+    source: TileSource
+    digest: Callable[[], str]
+    labels: Labels = None
+    container: str = "array"
+    array: np.ndarray | None = None
+    target: np.ndarray | None = None
+    overwrite: bool = False
+    caveat: Callable[["Estimate", Survey], str] | None = None
+    default_tol: float | None = None
+    from_data: bool = False
+    is_unit_scale: bool = False
+    is_valid_if_known: bool = False
+    gamma: float | None = None
+
+    def name(self, i: int) -> str:
+        return name_label(self.labels, i)
+
+    def name_pair(self, i: int, j: int) -> str:
+        return f"({self.name(i)}, {self.name(j)})"
+
+
+def distributed() -> ModuleType:
+    """The Dask back end. It plugs in from a higher layer, so it is looked up by name."""
+    return importlib.import_module("kernmend.distributed")
+
+
+def array_digest(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in map(np.atleast_1d, arrays):
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        for rows in bands(len(array), max(2**22 // max(array[:1].size, 1), 1)):
+            digest.update(np.ascontiguousarray(array[rows]).data)
+    return digest.hexdigest()
+
+
+def order_by_labels(labels: Any, wanted: Any, what: str, wanted_what: str) -> np.ndarray | None:
+    """Return the positions in `labels` that give the order `wanted`, or None if they do already."""
+    have, want = [str(label) for label in labels], [str(label) for label in wanted]
+    if have == want:
+        return None
+    position = {label: i for i, label in enumerate(have)}
+    extra, missing = sorted(set(have) - set(want)), sorted(set(want) - set(have))
+    if extra or missing:
+        raise ValueError(
+            f"{what} differ from {wanted_what}: only the former have {extra[:5]}, and only the "
+            f"latter {missing[:5]}"
+        )
+    if len(position) < len(have) or len(have) != len(want):
+        raise ValueError(f"{what} cannot be aligned with {wanted_what}, because some repeat")
+    return np.array([position[label] for label in want])
+
+
+def are_positions(labels: Labels) -> bool:
+    """Whether labels are absent, or only the numbering that a frame gives by default."""
+    return labels is None or all(
+        str(label) in (str(i), f"column_{i}") for i, label in enumerate(labels)
+    )
+
+
+def is_unlabelled_pair(first: Labels, second: Labels) -> bool:
+    """Whether two axes can only be matched by position, because one has no labels of its own."""
+    if first is None or second is None:
+        return True
+    differ = set(map(str, first)) != set(map(str, second))
+    return differ and (are_positions(first) or are_positions(second))
+
+
+def read_square(A: Any, name: str = "A") -> tuple[Table, Labels]:
+    """Return the table with its columns in the rows' order, and its labels."""
+    if isinstance(A, str | os.PathLike):
+        A = open_npy(A, "r")
+    table = read_table(A, name=name)
+    if table.shape[0] != table.shape[1]:
+        raise ValueError(f"{name} must be square; got shape {table.shape}")
+    rows, columns = table.row_labels, table.column_labels
+    if is_unlabelled_pair(rows, columns):
+        return table, columns if are_positions(rows) else rows
+    order = order_by_labels(columns, rows, f"the column labels of {name}", "its row labels")
+    if order is not None:
+        table = replace(table, values=table.values[:, order], column_labels=rows)
+    return table, rows
+
+
+def open_npy(path: str | os.PathLike[str], mode: Any) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, mode=mode)
+    except ValueError as error:
+        raise ValueError(f"{path} is not a complete .npy file of numbers ({error})") from error
+
+
+def check_symmetric(asymmetry: Asymmetry, labels: Labels, symmetrize: bool) -> None:
+    if asymmetry.is_real and not symmetrize:
+        i, j = name_label(labels, asymmetry.row), name_label(labels, asymmetry.column)
+        raise ValueError(
+            f"A is not symmetric: entry ({i}, {j}) is {asymmetry.values[0]:.9g} but ({j}, {i}) is "
+            f"{asymmetry.values[1]:.9g}. Pass symmetrize=True to average the two triangles"
+        )
+
+
+def open_matrix(A: Any, *, symmetrize: bool, overwrite: bool) -> Estimate:
+    """Check a square matrix, without copying a float array or reading a file into memory."""
+    if isinstance(A, str | os.PathLike):
+        A = open_npy(A, "r+" if overwrite else "r")
+    table, labels = read_square(A)
+    values = table.values
+    source = ArraySource(values, values.dtype)
+    asymmetry = source_asymmetry(source, np.sqrt(np.abs(values.diagonal())))
+    check_symmetric(asymmetry, labels, symmetrize)
+    source.symmetric = not asymmetry.is_present
+    estimate = Estimate(source, lambda: array_digest(values), labels, table.container)
+    by_rows = values if values.flags.c_contiguous else values.T
+    if source.symmetric and by_rows.flags.c_contiguous and by_rows.flags.aligned:
+        source.array, estimate.array = by_rows, by_rows.view()
+        estimate.array.flags.writeable = False
+    estimate.overwrite = overwrite
+    if overwrite and isinstance(A, np.ndarray) and np.may_share_memory(A, values):
+        if not values.flags.writeable:
+            raise ValueError("overwrite=True needs a writeable array, but A is read-only")
+        estimate.target = values
+    return estimate

@@ -1,0 +1,1 @@
+"""The solver that works on an n x k factor."""

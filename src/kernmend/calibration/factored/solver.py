@@ -1,0 +1,231 @@
+"""The factored method's outer loop: steps, multiplier updates, rank changes and the stop."""
+
+import numpy as np
+
+from kernmend._base.memory import available_memory, require_memory
+from kernmend._base.threads import outer_team
+from kernmend.calibration.box import Box
+from kernmend.calibration.checkpoint import State
+from kernmend.calibration.factored import rank as ranks
+from kernmend.calibration.factored.descent import ARRAYS_NEEDED, Descent
+from kernmend.calibration.factored.finish import finish
+from kernmend.calibration.factored.objective import FactorObjective
+from kernmend.calibration.factored.start import first_factor
+from kernmend.calibration.repair import Anchor, Repair, plan_repair
+from kernmend.calibration.run import Run, Solution
+from kernmend.matrices.base import SymmetricMatrix
+from kernmend.matrices.subspace import RitzPairs
+
+_BYTES_PER_BOUND = 120
+
+
+def default_rank(n: int) -> int:
+    """A first guess. The projection's rank grows only slowly with n when much is missing."""
+    return ranks.rounded_rank(max(16.0, 22 * np.log(n) - 8), n)
+
+
+def working_memory(n: int, rank: int, dtype: np.dtype) -> int:
+    return (ARRAYS_NEEDED * n + 6 * rank) * rank * dtype.itemsize + 200 * n
+
+
+class FactoredSolver:
+    """Projects a matrix that it knows only through products. `squares` is its squared norm."""
+
+    def __init__(
+        self, matrix: SymmetricMatrix, squares: float, box: Box, anchor: Anchor | None, run: Run
+    ) -> None:
+        self.objective = FactorObjective(matrix, squares, box, run.n_threads)
+        self.box, self.anchor, self.run = box, anchor, run
+        self.rng = run.generator(1)
+        self.lowest_slack = -np.inf
+        self.obstacle = ""
+        self._age = 0  # steps since the rank last grew
+        self._last_residual = np.inf
+
+    def solve(self, rank: int, state: State | None = None) -> Solution:
+        with outer_team(self.run.n_threads):
+            error = self.iterate(rank, state)
+            if self.objective.bounds.is_needed:
+                self._rescan(self.objective.bounds.multipliers, 0.0)
+            if self.lowest_slack == -np.inf:
+                self.descent.align_columns()
+                error = max(error, self._error() + self._check_rank(4)[0])
+            repair = self._plan_repair()
+            lowest = min(self.lowest_slack, 0.0) - self.descent.error() / 4
+            solution = finish(self.objective, self.descent.point, repair, lowest)
+        solution.error, solution.obstacle = error, self.obstacle
+        return solution
+
+    def iterate(self, rank: int, state: State | None = None) -> float:
+        """Descend until accurate or stopped, and return the error. Call it in `outer_team`."""
+        self._begin(rank, state)
+        run, n, bounds = self.run, self.box.n, self.objective.bounds
+        next_review, since_update = 4, 0
+        while True:
+            self.descent.step()
+            self._age, since_update, self.lowest_slack = self._age + 1, since_update + 1, -np.inf
+            scanned = not bounds.is_needed
+            if bounds.is_needed and self._update_is_due(since_update):
+                self._update_multipliers()
+                scanned, since_update = True, 0
+            error = self._error()
+            stop = run.step(error, self.state)
+            accurate = scanned and run.is_accurate(error, n, self.objective.matrix.dtype)
+            if stop and not accurate:
+                return error if scanned else max(error, 2 * run.tol)
+            if accurate or self.descent.is_stuck:
+                self.descent.align_columns()
+                missing, slack = self._check_rank(4)
+                if missing <= max(run.tol - error, run.tol / 4, error / 2) and self._has_spare():
+                    if not accurate:
+                        self.obstacle = "rounding errors stop further progress; raise tol"
+                    return max(error, missing)
+                if stop or not self._grow(slack):
+                    return max(error + missing, 2 * run.tol)
+                next_review = 4
+            elif self._age >= next_review:
+                next_review = 4 if self._review_rank() else self._age + min(self._age, 16)
+
+    def state(self) -> State:
+        bounds = self.objective.bounds
+        return {
+            "factor": self.descent.point.factor,
+            "rows": bounds.entries.rows,
+            "columns": bounds.entries.columns,
+            "multipliers": bounds.multipliers,
+            "penalty": bounds.penalty,
+        }
+
+    def dual(self) -> State:
+        """The multipliers of the diagonal and the bounds, as a guess for a dense solver."""
+        point, bounds, every = self.descent.point, self.objective.bounds, np.arange(self.box.n)
+        push = bounds.push(point.bounded_values)
+        held = np.flatnonzero(push)
+        return {
+            "rows": np.concatenate([every, bounds.entries.rows[held]]),
+            "columns": np.concatenate([every, bounds.entries.columns[held]]),
+            "multipliers": np.concatenate([point.row_multipliers, push[held]]),
+        }
+
+    def _begin(self, rank: int, state: State | None) -> None:
+        objective, matrix = self.objective, self.objective.matrix
+        self.most_columns = self._affordable_rank()
+        if state:
+            objective.bounds.assign(state["rows"], state["columns"], state["multipliers"])
+            objective.bounds.penalty = float(state["penalty"])
+            factor = state["factor"].astype(matrix.dtype)
+        else:
+            rank = min(rank, self.most_columns)
+            matrix.reserve(working_memory(matrix.n, rank, matrix.dtype))
+            factor = first_factor(matrix, self.box.trace, rank, self.rng)
+        self._reserve(factor.shape[1])
+        self.descent = Descent(objective, objective.at(factor))
+
+    def _affordable_rank(self) -> int:
+        n, dtype, limit = self.box.n, self.objective.matrix.dtype, self.run.memory_limit
+        if limit is None:
+            limit = available_memory() if n > 512 else 2**40
+        require_memory(
+            working_memory(n, min(n, 16), dtype), limit, "The smallest factor", "raise memory_limit"
+        )
+        rank = n
+        while working_memory(n, rank, dtype) > limit:
+            rank = int(0.95 * rank)
+        return rank
+
+    def _reserve(self, rank: int) -> None:
+        matrix, n_bounds = self.objective.matrix, len(self.objective.bounds.entries)
+        matrix.reserve(working_memory(matrix.n, rank, matrix.dtype) + _BYTES_PER_BOUND * n_bounds)
+
+    def _norm(self) -> float:
+        return max(self.descent.point.norm, self.objective.eps * self.objective.squares**0.5, 1e-30)
+
+    def _error(self) -> float:
+        bounds, point = self.objective.bounds, self.descent.point
+        error = self.descent.error()
+        if not bounds.is_needed:
+            return error / self._norm()
+        error += (4 + bounds.penalty) ** 0.5 * bounds.residual(point.bounded_values)
+        return error / self._norm() + self._plan_repair().error
+
+    def _plan_repair(self) -> Repair:
+        point, entries = self.descent.point, self.objective.bounds.entries
+        diagonal = np.einsum("ij,ij->i", point.factor, point.factor).astype(float)
+        diagonal[self.box.pinned] = self.box.diagonal[self.box.pinned, 0]
+        return plan_repair(
+            self.box, self.anchor, diagonal, entries, point.bounded_values, self._norm()
+        )
+
+    def _update_is_due(self, steps: int) -> bool:
+        bounds = self.objective.bounds
+        force = bounds.penalty**0.5 * bounds.residual(self.descent.point.bounded_values)
+        settled = self.descent.step_error() <= max(force, 0.3 * self.run.tol * self._norm())
+        return self.descent.is_stuck or steps >= (2 if settled else 6)
+
+    def _update_multipliers(self) -> None:
+        bounds, values = self.objective.bounds, self.descent.point.bounded_values
+        residual, inner, push = (
+            bounds.residual(values),
+            self.descent.step_error(),
+            bounds.push(values),
+        )
+        if residual > 0.6 * self._last_residual and bounds.penalty**0.5 * residual > inner:
+            bounds.tighten()
+        self._last_residual = residual or np.inf
+        stuck = self.descent.is_stuck and residual <= 100 * self.objective.eps * self._norm()
+        self._rescan(push, min(inner, 0.003 * self._norm()) / self.box.n)
+        self.descent.is_stuck = stuck
+
+    def _rescan(self, multipliers: np.ndarray, margin: float) -> None:
+        point = self.descent.point
+        self.objective.bounds.rescan(point.factor, multipliers, margin)
+        self._reserve(point.factor.shape[1])
+        self.descent.replace_point(self.objective.given(point.factor, point.product))
+
+    def _has_spare(self) -> bool:
+        """Whether the factor is full, or has columns that are dying. Only then is it optimal."""
+        n, rank = self.descent.point.factor.shape
+        negligible = max(self.run.tol, 10 * self.objective.eps) * self._norm() / 2
+        return rank == n or bool((ranks.target_weights(self.descent) < negligible).any())
+
+    def _check_rank(self, steps: int) -> tuple[float, RitzPairs]:
+        """Return the relative error that missing columns account for, and those columns."""
+        slack = ranks.lowest_slack(self.descent, steps, self.rng)
+        self.lowest_slack = float(slack.values[0])
+        return float(np.linalg.norm(np.minimum(slack.values, 0))) / self._norm(), slack
+
+    def _review_rank(self) -> bool:
+        """Align the columns, then drop or add some. Return whether any were added."""
+        descent = self.descent
+        descent.align_columns()
+        error, weights = descent.step_error(), descent.point.gram.diagonal()
+        dying = int((ranks.target_weights(descent) < weights / 2).sum())
+        # Before the error is this small, even a column that will die looks healthy.
+        if dying < 2 and weights[-1] > error / len(weights) ** 0.5 and self._grow(None):
+            return True
+        ranks.drop_dead_columns(descent, max(error, self.run.tol * self._norm()) / 20)
+        return False
+
+    def _grow(self, slack: RitzPairs | None) -> bool:
+        n, rank = self.descent.point.factor.shape
+        weights = self.descent.point.gram.diagonal()
+        # The fewer weak columns there are, the more are likely to be missing.
+        weak = int((weights < 2 * weights[-1]).sum())
+        wider = ranks.rounded_rank(rank + max(2 * ranks.SPARE, 1.25 * weak), self.most_columns)
+        if wider <= rank:
+            if rank < n:
+                self.obstacle = f"the rank is capped at {rank} by memory; raise memory_limit"
+            elif slack is not None:
+                # A full factor is at a saddle or short of the optimum: renew its weakest columns.
+                self.descent.keep_columns(max(n - int((slack.values < 0).sum()), 1))
+                return self._restart(n, slack)
+            return False
+        return self._restart(wider, slack)
+
+    def _restart(self, rank: int, slack: RitzPairs | None) -> bool:
+        self._reserve(rank)
+        factor = ranks.widened(self.descent, rank, slack, self.rng)
+        self.descent.replace_point(self.descent.point, forget=True)
+        self.descent.replace_point(self.objective.at(factor))
+        self._age = 0
+        return True

@@ -1,0 +1,81 @@
+"""What every solver is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernmend._base.progress import Monitor
+from kernmend.calibration.checkpoint import Checkpoint, State
+from kernmend.matrices.base import SymmetricMatrix
+
+# Up to this size an iteration costs next to nothing, so solvers go on to three more digits.
+SMALL = 128
+
+
+@dataclass
+class Run:
+    """The settings and the record of one calibration."""
+
+    tol: float
+    max_iter: int
+    monitor: Monitor
+    seed: int = 0
+    n_threads: int = 1
+    memory_limit: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
+    resumed: State = field(default_factory=dict)
+    _within_tol_at: int | None = None
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.monitor.history)
+
+    @property
+    def must_stop(self) -> bool:
+        return self.monitor.stopped or self.n_iter >= self.max_iter
+
+    def generator(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
+
+    def step(self, residual: float, state: Callable[[], State]) -> bool:
+        """Record an iteration and return whether the run must stop. `state` is what to resume."""
+        if self.checkpoint is None:
+            self.monitor.record(residual)
+            return self.must_stop
+        # Saved before the callback runs, so that a step that it has seen is never lost.
+        self.monitor.append(residual)
+        saved = self.checkpoint.save_if_due(state, self.monitor.history)
+        self.monitor.announce()
+        if self.must_stop and not saved:
+            self.checkpoint.save(state(), self.monitor.history)
+        return self.must_stop
+
+    def is_accurate(self, error: float, n: int, dtype: np.dtype) -> bool:
+        """Whether a solver whose estimated relative error is `error` should stop."""
+        if not error <= self.tol:
+            return False
+        if n > SMALL or error <= max(1e-3 * self.tol, 200 * float(np.finfo(dtype).eps)):
+            return True
+        if self._within_tol_at is None:
+            self._within_tol_at = self.n_iter
+        return self.n_iter >= 2 * self._within_tol_at + 5
+
+
+@dataclass
+class Solution:
+    """A result that meets the box: dense, tiled, or as `clip(factor factor' + extra_diagonal)`.
+
+    `is_psd` is None where it is not known. `error` is what was compared with `tol`.
+    """
+
+    error: float
+    gain: float
+    gain_certified: bool
+    is_psd: bool | None
+    matrix: np.ndarray | SymmetricMatrix | None = None
+    factor: np.ndarray | None = None
+    extra_diagonal: np.ndarray | None = None
+    obstacle: str = ""

@@ -1,0 +1,78 @@
+"""Write a result to a file without building the dense matrix."""
+
+import csv
+import os
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from kernmend._base.atomic import replacing
+from kernmend._base.containers import Labels
+from kernmend.matrices.base import SymmetricMatrix, bands
+from kernmend.matrices.sources import FactorSource
+
+NPZ_VERSION = 1
+_SUFFIXES = (".npy", ".npz", ".csv", ".tsv")
+
+
+def save_affinity(
+    path: str | os.PathLike[str],
+    matrix: SymmetricMatrix,
+    labels: Labels,
+    factor: np.ndarray | None,
+    extra_diagonal: np.ndarray | None,
+) -> None:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise ValueError(f"cannot write {path}: the name must end in {', '.join(_SUFFIXES)}")
+    with replacing(path) as temporary:
+        if suffix == ".npy":
+            with open(temporary, "wb") as file:
+                _write_header(file, matrix)
+            matrix.write_rows(temporary)
+        elif suffix == ".npz":
+            _write_npz(temporary, matrix, labels, factor, extra_diagonal)
+        else:
+            _write_text(temporary, matrix, labels, "," if suffix == ".csv" else "\t")
+
+
+def _write_header(file: IO[bytes], matrix: SymmetricMatrix) -> None:
+    header = {"descr": matrix.dtype.str, "fortran_order": False, "shape": (matrix.n, matrix.n)}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
+def _write_npz(
+    path: Path,
+    matrix: SymmetricMatrix,
+    labels: Labels,
+    factor: np.ndarray | None,
+    extra_diagonal: np.ndarray | None,
+) -> None:
+    arrays: dict[str, Any] = {"kernmend_affinity": np.array(NPZ_VERSION)}
+    if labels is not None:
+        arrays["labels"] = np.array([str(label) for label in labels])
+    source = getattr(matrix, "source", None)
+    if compact := isinstance(source, FactorSource) and extra_diagonal is not None:
+        arrays |= {"factor": factor, "extra_diagonal": extra_diagonal}
+        arrays |= {"lower": source.lower, "upper": source.upper, "diagonal": source.diagonal}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array, allow_pickle=False)
+        if not compact:
+            with archive.open("matrix.npy", "w", force_zip64=True) as file:
+                _write_header(file, matrix)
+                for rows in bands(matrix.n, matrix.tile_size):
+                    file.write(matrix.band(rows).tobytes())
+
+
+def _write_text(path: Path, matrix: SymmetricMatrix, labels: Labels, separator: str) -> None:
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+        if labels is not None:
+            writer.writerow(["", *labels])
+        for rows in bands(matrix.n, matrix.tile_size):
+            for i, row in enumerate(matrix.band(rows), rows.start):
+                writer.writerow(row.tolist() if labels is None else [labels[i], *row.tolist()])

@@ -1,0 +1,40 @@
+"""A symmetric matrix held as one array."""
+
+import numpy as np
+
+from kernmend._base.linalg import team_matmul
+from kernmend.matrices.base import SymmetricMatrix, TileVisitor
+
+
+class DenseMatrix(SymmetricMatrix):
+    """Wraps an exactly symmetric, C-ordered array. A read-only one is copied before an edit."""
+
+    def __init__(self, array: np.ndarray, n_threads: int) -> None:
+        super().__init__(len(array), array.dtype, n_threads, tile_size=512)
+        self.array = array
+
+    def tile(self, rows: slice, columns: slice) -> np.ndarray:
+        return self.array[rows, columns]
+
+    def band(self, rows: slice) -> np.ndarray:
+        return self.array[rows]
+
+    def multiply(self, factor: np.ndarray) -> np.ndarray:
+        return team_matmul(self.array, factor, self.n_threads)
+
+    def edited(self, edit: TileVisitor[None]) -> "DenseMatrix":
+        array = self.writeable()
+        for rows, columns, tile in DenseMatrix(array, self.n_threads).tiles():
+            # Both triangles are written even if an interrupt arrives in between.
+            try:
+                edit(rows, columns, tile)
+            finally:
+                if rows != columns:
+                    array[columns, rows] = tile.T
+        return DenseMatrix(array, self.n_threads)
+
+    def writeable(self) -> np.ndarray:
+        return self.array if self.array.flags.writeable else self.array.copy()
+
+    def to_dense(self) -> np.ndarray:
+        return self.array
