@@ -118,13 +118,13 @@ cdef inline double remainder(double total, double lost, double least_share) noex
 
 
 cdef void subtract_losses(
-    const Job* job, Py_ssize_t i, Py_ssize_t left, Py_ssize_t right, double* sums
+    const Job* job, Py_ssize_t i, Py_ssize_t left, Py_ssize_t right, double least_share,
+    double* sums,
 ) noexcept nogil:
     cdef const double* own = job.totals + i * N_TOTALS
     cdef const double* other
     cdef double* pair
     cdef Py_ssize_t j, stride = job.stride
-    cdef double least_share = 0 if job.rule.metric == JACCARD else 1.0 / 16  # counts are exact
     for j in range(left, right):
         pair, other = sums + (j - left), job.totals + j * N_TOTALS
         pair[XX * stride] = remainder(own[SQUARES], pair[XX * stride], least_share)
@@ -164,11 +164,13 @@ cdef void fill_row(
     cdef const floating* normalised = <const floating*>job.normalised.values
     cdef const floating* given = <const floating*>job.rows.values
     cdef double* entries = sums + N_SUMS * job.stride
+    # The share of a row's squares that must remain for a result as precise as `out`.
+    cdef double least_share = 2.0 ** (-20 if floating is float else -4)
     cdef Py_ssize_t c
     memset(sums, 0, N_SUMS * job.stride * sizeof(double))
     if job.absent_is_zero:
         sum_products_and_losses(job, normalised, i, left, right, sums)
-        subtract_losses(job, i, left, right, sums)
+        subtract_losses(job, i, left, right, 0 if job.rule.metric == JACCARD else least_share, sums)
     else:
         sum_stored(job, normalised, i, left, right, sums)
     finish_sums(job.rule, <const double*>sums, job.stride, right - left, entries)

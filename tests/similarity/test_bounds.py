@@ -134,6 +134,13 @@ def test_rows_of_very_different_sizes(metric):
         assert (lower <= truth).all() and (truth <= upper).all()
 
 
+def test_values_that_underflow_beside_the_largest():
+    X = np.array([[1e150, 0], [0, 1.7e-11], [0, -1e-180], [1, nan]])
+    lower, upper = bounds_of(X, "inner")
+    assert lower[1, 1] <= 1.7e-11**2 <= upper[1, 1]
+    assert (lower[2, 3], upper[2, 3]) == (-inf, inf)
+
+
 def test_only_binary_data_implies_a_range():
     X = np.array([[1, 1, nan], [1, 0, 1]])
     np.testing.assert_allclose([bound[0, 1] for bound in km.affinity_bounds(X, "inner")], [1, 2])

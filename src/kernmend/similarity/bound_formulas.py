@@ -49,7 +49,7 @@ def squared_norm_bounds(rows: Rows, span: Span) -> Bounds:
     nearest, farthest = np.clip(0, low, high), np.maximum(-low, high)
     own, holes, slack = rows.squares.sums, rows.holes.sums, rows.slack
     return (
-        (own + holes * nearest**2) * (1 - slack),
+        np.maximum((own + holes * nearest**2) * (1 - slack) - UNDERFLOW, 0),
         (own + _product(holes, farthest**2)) * (1 + slack) + UNDERFLOW,
     )
 

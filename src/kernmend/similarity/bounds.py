@@ -18,7 +18,7 @@ from kernmend.similarity import bound_formulas, cells
 from kernmend.similarity.bound_formulas import Bounds, Span
 from kernmend.similarity.metrics import check_gamma, check_values, metric_range
 from kernmend.similarity.pairwise import default_gamma
-from kernmend.similarity.planes import Rows, rounding
+from kernmend.similarity.planes import Rows, in_units, rounding
 from kernmend.similarity.rule import Rule
 from kernmend.similarity.tiles import fill_tile, kernel_for, mirror_upper
 
@@ -132,14 +132,14 @@ def _tile_formula(
         compact = replace(table, values=cells.without_empty_columns(table.values))
     # In units of the largest value, no product overflows.
     unit = 1.0 if metric in ("jaccard", "rbf") else _unit_of(table, span)
-    scaled = span[0] / unit, span[1] / unit
+    scaled = tuple(in_units(np.array(span), unit))
     if metric == "rbf":
         root_gamma = math.sqrt(gamma or default_gamma(table, 1, n_threads))
         wide = replace(table, values=table.values.astype(np.float64, copy=False))
         kernel = kernel_for(wide, Rule("rbf", 1, root_gamma))
 
     def bound_tile(rows: slice, columns: slice) -> Bounds:
-        a, b = (Rows.of(compact, each, n_features, 1 / unit) for each in (rows, columns))
+        a, b = (Rows.of(compact, each, n_features, unit) for each in (rows, columns))
         if metric == "jaccard":
             return bound_formulas.jaccard_bounds(a, b)
         if metric == "inner":

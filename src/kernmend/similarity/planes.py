@@ -1,5 +1,6 @@
 """Sums over features of f(x) g(y) for all pairs of rows, with bounds on their rounding errors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -71,6 +72,13 @@ def rounding(n_terms: int) -> float:
     return (n_terms + 32) * float(np.finfo(np.float64).eps)
 
 
+def in_units(values: np.ndarray, unit: float) -> np.ndarray:
+    """Divide by a power of two. What would underflow keeps its sign, which a bound may rest on."""
+    with np.errstate(under="ignore"):
+        scaled = values / unit
+        return np.where(scaled == 0, np.sign(values) * math.ulp(0), scaled)
+
+
 def _rounding_of(cells: Any) -> float:
     return rounding(np.diff(cells.indptr).max() if sparse.issparse(cells) else cells.shape[1])
 
@@ -84,8 +92,10 @@ class Rows:
     n_features: int
 
     @classmethod
-    def of(cls, table: Table, rows: slice, n_features: int, scale: float = 1.0) -> "Rows":
-        cells = table.values[rows].astype(np.float64) * scale
+    def of(cls, table: Table, rows: slice, n_features: int, unit: float) -> "Rows":
+        cells = table.values[rows].astype(np.float64)
+        stored = cells.data if table.is_sparse else cells
+        stored[...] = in_units(stored, unit)
         absent = np.full(cells.shape[0], np.nan if table.implicit == "missing" else 0.0)
         return cls(cells, absent, n_features)
 

@@ -48,8 +48,10 @@ class Rule:
             exponents = np.frexp(cells.row_peaks(table))[1]
             scales = np.ldexp(1.0, -exponents.clip(-limit, limit))
         if self.metric == "pearson" and not cells.absent_is_zero(table):
-            shifts = cells.reduce_rows(table, np.add, np.positive, scales)
-            shifts /= np.maximum(cells.observed_counts(table), 1)
-            shifts[np.abs(shifts) < 2.0**-20] = 0  # so that no difference from one can underflow
+            counts = np.maximum(cells.observed_counts(table), 1)
+            means = cells.reduce_rows(table, np.add, np.positive, scales) / counts
+            mean_squares = cells.reduce_rows(table, np.add, np.square, scales) / counts
+            # A small mean does no harm, and unshifted zeros are known to be constant at no cost.
+            shifts = np.where(means**2 > mean_squares / 2, means, 0)
         with np.errstate(over="ignore"):  # the kernels recompute what overflows
             return scales.astype(dtype), shifts.astype(dtype)
