@@ -22,6 +22,7 @@ from kernmend.matrices.dense import DenseMatrix
 from kernmend.matrices.survey import Survey, survey
 from kernmend.similarity import METRICS, metric_range, pair_bounds, pairwise_estimate
 from kernmend.similarity.coverage import Coverage
+from kernmend.similarity.model import fit_model, warn_of_assumptions
 
 _ESTIMATORS = ("calibrated", "pairwise", "model")
 _DEFAULT_TOL = 1e-4
@@ -93,6 +94,8 @@ def affinity(
     table = as_table(X, dtype=dtype, keep_sparse=True, implicit=implicit)
     if between == "columns":
         table = table.transposed()
+    if estimator == "model":
+        return _modelled(table, metric, gamma, min_overlap, settings)
     source = pairwise_estimate(
         table, metric, gamma=gamma, min_overlap=min_overlap, n_threads=settings.threads
     )
@@ -173,6 +176,33 @@ def _uncalibrated(estimate: Estimate, settings: Settings) -> Affinity:
         gain_certified=True,
         is_psd=False if found.n_unknown else None,
         start=source,
+    )
+
+
+def _modelled(
+    table: Table, metric: str, gamma: float | None, min_overlap: int, settings: Settings
+) -> Affinity:
+    if min_overlap != 1:
+        raise ValueError("min_overlap does not apply to estimator='model', which needs no overlap")
+    source = fit_model(
+        table,
+        metric,
+        gamma=gamma,
+        random_state=settings.seed,
+        n_threads=settings.threads,
+        memory_limit=settings.limit,
+    )
+    warn_of_assumptions(table, source)
+    return Affinity(
+        ComputedMatrix(source, settings.threads),
+        method="model",
+        labels=table.row_labels,
+        container=table.container,
+        factor=source.factor,
+        extra_diagonal=source.extra_diagonal,
+        gamma=source.gamma,
+        n_undefined=source.n_undefined,
+        is_psd=True,
     )
 
 

@@ -89,7 +89,7 @@ def test_long_tables_are_fitted_on_a_sample_and_completed_in_batches(monkeypatch
     X = hide(full, 0.5)
     X[:-1, 0], X[-1, 0] = np.nan, full[-1, 0]
     whole = msd(dense(fit(X)), ordinary(full, "cosine"))
-    monkeypatch.setattr(predictor_module, "_MOST_FITTED_ROWS", 200)
+    monkeypatch.setattr(predictor_module, "MOST_FITTED_ROWS", 200)
     monkeypatch.setattr(estimate_module, "_CELLS_PER_BATCH", 3000)
     assert whole != msd(dense(fit(X)), ordinary(full, "cosine")) < 1.5 * whole
 

@@ -51,22 +51,21 @@ def fit_link(held: HeldOut, standard: np.ndarray, columns: Columns, binary: bool
 
 
 def fit_variance(
-    held: HeldOut, standard: np.ndarray, expected: np.ndarray, misfit: np.ndarray
-) -> tuple[float, float]:
-    """Return (a, b) such that a cell's squared error is about `expected * (a + b * misfit)`.
+    held: HeldOut, standard: np.ndarray, expected: np.ndarray, signs: np.ndarray
+) -> np.ndarray:
+    """Return c >= 0 such that a cell's squared error is about `expected * (signs @ c)`.
 
-    `misfit` says how badly the model fits the observed cells of the same row.
+    `signs` holds what its row shows of being erratic, with a constant 1 first. This is a gamma
+    regression, which weighs relative errors, so that a few wild rows do not set the level for all.
     """
-    expected = expected + 1e-9
-    root, errors = np.sqrt(held.weights / expected), (standard - held.values) ** 2
-    terms = np.column_stack([expected, expected * misfit])
-    # Rows that fit badly also have the noisiest errors: do not let them decide alone.
-    root /= np.sqrt(1 + misfit)
-    fitted = optimize.nnls(terms * root[:, None], errors * root)[0]
-    if (total := held.weights @ terms @ fitted) > 0:
-        fitted *= held.weights @ errors / total
+    ratios = (standard - held.values) ** 2 / (expected + 1e-9)
+    weights, fitted = held.weights * (expected + 1e-9), signs.mean(axis=1)
+    for _ in range(5):
+        root = np.sqrt(weights) / fitted
+        terms = optimize.nnls(signs * root[:, None], ratios * root, maxiter=1000)[0]
+        fitted = np.sqrt(fitted * (signs @ terms + 1e-3))
     trust = _worth(held) / (_worth(held) + _PSEUDO_CELLS)
-    return float(trust * fitted[0] + 1 - trust), float(trust * fitted[1])
+    return trust * terms + (1 - trust) * np.eye(len(terms))[0]
 
 
 def _position(predicted: np.ndarray, columns: Columns) -> np.ndarray:

@@ -12,11 +12,17 @@ from kernmend.similarity.cells import first_non_binary
 from kernmend.similarity.metrics import check_gamma, check_values, metric_range
 from kernmend.similarity.model.cells import spans
 from kernmend.similarity.model.layout import plan_layout
-from kernmend.similarity.model.predictor import Predictor, fit_predictor, sample_rows
+from kernmend.similarity.model.predictor import (
+    MOST_FITTED_ROWS,
+    Predictor,
+    fit_predictor,
+    sample_rows,
+)
 from kernmend.similarity.model.vectors import Geometry, Vectors, rbf_spread, similarities
 from kernmend.similarity.pairwise import default_gamma
 
 _CELLS_PER_BATCH = 2**22
+_FIT_BYTES_PER_CELL = 50
 
 
 class ModelEstimate:
@@ -27,22 +33,25 @@ class ModelEstimate:
     """
 
     def __init__(
-        self, table: Table, metric: str, gamma: float | None, seed: int, n_threads: int
+        self,
+        table: Table,
+        metric: str,
+        gamma: float | None,
+        seed: int,
+        n_threads: int,
+        memory_limit: int | None,
     ) -> None:
-        self.metric, self.gamma, self.n, self.dtype = (
-            metric,
-            gamma,
-            table.shape[0],
-            table.values.dtype,
-        )
+        self.metric, self.gamma = metric, gamma
+        self.n, self.dtype = table.shape[0], table.values.dtype
         self._binary, self._seed = first_non_binary(table) is None, seed
         self.layout = plan_layout(table, self._binary)
         if self.layout.n_features == 0:
             raise ValueError("X has no observed cell, so there is nothing to fit a model to")
-        needed = (
-            2 * self.n * len(self.layout.block) * (8 if metric == "rbf" else self.dtype.itemsize)
+        width, itemsize = len(self.layout.block), 8 if metric == "rbf" else self.dtype.itemsize
+        needed = width * (
+            2 * self.n * itemsize + _FIT_BYTES_PER_CELL * min(self.n, MOST_FITTED_ROWS)
         )
-        require_memory(needed, None, "The model estimate", "pass fewer rows or columns")
+        require_memory(needed, memory_limit, "The model estimate", "pass fewer rows or columns")
         # The fit waits for the first missing cell, which complete data may never bring.
         sample = sample_rows(self.layout.split(table, slice(None))[0], seed)
         self._model: Predictor | np.ndarray = sample
@@ -72,6 +81,12 @@ class ModelEstimate:
         """The rows that are certainly zero (constant, for Pearson); they get similarity 0."""
         undefined = (self._vectors.squares == 0) & (self.metric not in ("inner", "rbf"))
         return np.flatnonzero(undefined)
+
+    @property
+    def n_undefined(self) -> int:
+        """The number of pairs with such a row; for Jaccard, with two of them."""
+        count = len(self.undefined_rows)
+        return count * (count - 1) // 2 + (self.metric != "jaccard") * count * (self.n - count)
 
     def fill(self, rows: slice, columns: slice, out: np.ndarray, n_threads: int) -> None:
         """Write a tile into `out`, which has unit column stride and any row stride."""
@@ -153,6 +168,7 @@ def fit_model(
     gamma: float | None = None,
     random_state: RandomState = None,
     n_threads: int,
+    memory_limit: int | None = None,
 ) -> ModelEstimate:
     """Fit a latent model to a table's observed cells, and return the affinity that it expects.
 
@@ -167,6 +183,8 @@ def fit_model(
         Decides the held-out cells and the starts.
     n_threads : int
         The result does not depend on it.
+    memory_limit : int, optional
+        A job that is expected to need more bytes is refused. By default, what is available.
 
     Returns
     -------
@@ -178,4 +196,4 @@ def fit_model(
         gamma = None
     elif gamma is None:
         gamma = default_gamma(table, 1, n_threads)
-    return ModelEstimate(table, metric, gamma, as_seed(random_state), n_threads)
+    return ModelEstimate(table, metric, gamma, as_seed(random_state), n_threads, memory_limit)

@@ -13,7 +13,7 @@ from kernmend.similarity.model.factors import FactorModel, NoiseRule, Scores
 from kernmend.similarity.model.heldout import HeldOut
 from kernmend.similarity.model.selection import select_ensemble
 
-_MOST_FITTED_ROWS = 16_384
+MOST_FITTED_ROWS = 16_384
 _MOST_HELD_OUT = 50_000
 _FEWEST_HELD_OUT = 8
 _SHARE_WORTH_A_REFIT = 0.03
@@ -29,7 +29,7 @@ class Predictor:
     modelled: np.ndarray
     ensemble: Ensemble | None = None
     link: Link = Link(clip=True)  # noqa: RUF009  (frozen)
-    variance_terms: tuple[float, float] = (1.0, 0.0)
+    variance_terms: np.ndarray | None = None
 
     def complete(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the expected table, and each row's root expected squared distance from it."""
@@ -70,8 +70,7 @@ class Predictor:
         own, others = weights[self.modelled], ~self.modelled
         variance = open_cells @ (own * model.residuals)
         variance += model.unexplained_share(scores) * (open_cells @ (own * _explained(model)))
-        constant, slope = self.variance_terms
-        variance *= constant + slope * _misfit(model, cells, scores, own)
+        variance *= _erratic_signs(model, cells, scores, own) @ self.variance_terms
         return filled, unit * np.sqrt(variance + missing[:, others] @ weights[others])
 
 
@@ -100,7 +99,9 @@ def fit_predictor(values: np.ndarray, binary: bool, seed: int, n_threads: int) -
         linked = at_cell.standardise(link(at_cell.restore(predicted), at_cell))
         open_share = model.unexplained_share(scores)[rows]
         expected = model.residuals[at] + open_share * _explained(model)[at]
-        terms = fit_variance(held, linked, expected, _misfit(model, cells, scores, weights)[rows])
+        terms = fit_variance(
+            held, linked, expected, _erratic_signs(model, cells, scores, weights)[rows]
+        )
         if len(rows) >= _SHARE_WORTH_A_REFIT * len(cells.values):
             cells = Cells.observed_in(columns[modelled].standardise(values[:, modelled]), n_threads)
             ensemble = ensemble.refitted(cells, scores)
@@ -109,9 +110,9 @@ def fit_predictor(values: np.ndarray, binary: bool, seed: int, n_threads: int) -
 
 def sample_rows(values: np.ndarray, seed: int) -> np.ndarray:
     """Copy the rows to fit on: a draw, and one more for each column that it leaves empty."""
-    if len(values) <= _MOST_FITTED_ROWS:
+    if len(values) <= MOST_FITTED_ROWS:
         return values.copy()
-    rows = np.random.default_rng(seed).choice(len(values), _MOST_FITTED_ROWS, replace=False)
+    rows = np.random.default_rng(seed).choice(len(values), MOST_FITTED_ROWS, replace=False)
     left_out = np.isnan(values[rows]).all(axis=0)
     return values[np.union1d(rows, np.isnan(values[:, left_out]).argmin(axis=0))]
 
@@ -143,10 +144,17 @@ def _explained(model: FactorModel) -> np.ndarray:
     return np.maximum(1 - model.residuals, 0)
 
 
-def _misfit(model: FactorModel, cells: Cells, scores: Scores, weights: np.ndarray) -> np.ndarray:
-    """Return each row's squared residuals relative to those of an ordinary row."""
+def _erratic_signs(
+    model: FactorModel, cells: Cells, scores: Scores, weights: np.ndarray
+) -> np.ndarray:
+    """Return 1, and each row's squared residuals and squared values, relative to the usual."""
+
+    def relative(squares: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        prior = 2 * np.mean(weights * usual)
+        expected = cells.sum((weights * usual)[:, None])[:, 0]
+        return (cells.total(squares, weights) + prior) / (expected + prior)
+
     rows = np.repeat(np.arange(cells.n), cells.counts)
     errors = cells.values - (scores.means @ model.loadings.T)[rows, cells.matrix.indices]
-    usual = weights * model.noise
-    prior = 2 * usual.mean()
-    return (cells.total(errors**2, weights) + prior) / (cells.sum(usual[:, None])[:, 0] + prior)
+    misfit, size = relative(errors**2, model.noise), relative(cells.values**2, np.ones(1))
+    return np.column_stack([np.ones(cells.n), misfit, size])
