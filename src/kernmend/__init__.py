@@ -4,6 +4,7 @@ from kernmend._affinity import affinity
 from kernmend._base.config import __version__, show_config
 from kernmend._base.errors import ConvergenceWarning, DataWarning, InfeasibleError
 from kernmend._cluster import cluster
+from kernmend._compare import Comparison, compare
 from kernmend.calibration.api import calibrate, nearest_correlation, nearest_covariance
 from kernmend.calibration.diagnosis import Diagnosis, diagnose
 from kernmend.calibration.projections import project_box, project_psd
@@ -16,6 +17,7 @@ from kernmend.similarity import affinity_bounds
 __all__ = [
     "Affinity",
     "CoClustering",
+    "Comparison",
     "ConvergenceWarning",
     "DataWarning",
     "Diagnosis",
@@ -27,6 +29,7 @@ __all__ = [
     "calibrate",
     "cluster",
     "cocluster",
+    "compare",
     "convex_bicluster",
     "diagnose",
     "impute",

@@ -1,0 +1,150 @@
+"""What it means to run and to judge a method, for affinities and for imputation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernmend._affinity import affinity
+from kernmend._base.linalg import matmul
+from kernmend._base.options import check_choice
+from kernmend._compare.reference import reference_affinity
+from kernmend.imputation.api import METHODS as IMPUTERS
+from kernmend.imputation.api import impute
+from kernmend.similarity.model.columns import describe_columns
+from kernmend.similarity.model.predictor import fit_predictor, sample_rows
+
+Method = Callable[[np.ndarray], Any]
+Methods = Sequence[str] | Mapping[str, Mapping[str, Any] | Method] | None
+
+_ESTIMATORS = ("pairwise", "calibrated", "model")
+_CALIBRATORS = ("dykstra", "newton", "factored", "cyclic", "parallel")
+
+
+@dataclass(frozen=True)
+class Split:
+    """The compared rows, and the cells among them that the methods do not get to see."""
+
+    values: np.ndarray
+    hidden: np.ndarray
+    share: float
+
+    def training(self) -> np.ndarray:
+        return np.where(self.hidden, np.nan, self.values)
+
+    def reference(
+        self, unit: np.ndarray | float, metric: str, gamma: float | None, seed: int, n_threads: int
+    ) -> np.ndarray:
+        """Return the reference affinity of `values / unit`."""
+        training = self.training().astype(np.float64) / unit
+        binary = bool(np.isin(training[~np.isnan(training)], (0, 1)).all())
+        predictor = fit_predictor(sample_rows(training, seed), binary, seed, n_threads)
+        guess = predictor.complete(training, n_threads)[0]
+        values = self.values.astype(np.float64) / unit
+        return reference_affinity(values, self.hidden, self.share, guess, metric, gamma)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    error: float
+    row_errors: np.ndarray
+    similarities: np.ndarray
+
+
+class AffinityTask:
+    """Inner products are scored in units of the mean squared row length."""
+
+    defaults = _ESTIMATORS
+    names = (*_ESTIMATORS, *_CALIBRATORS)
+
+    def __init__(self, values: np.ndarray, metric: str, gamma: float | None) -> None:
+        self.metric, self.gamma, self.unit = metric, gamma, 1.0
+        self.shape = len(values), len(values)
+        if metric == "rbf" and gamma is not None:
+            self.unit = 1 / np.sqrt(gamma)
+        elif metric != "jaccard" and (peak := float(np.nanmax(np.abs(values)))):
+            self.unit = peak * np.sqrt(np.nanmean((values / peak) ** 2) * values.shape[1])
+
+    def options_for(self, name: str) -> dict[str, Any]:
+        return {"estimator": name} if name in _ESTIMATORS else {"method": name}
+
+    def run(
+        self, training: np.ndarray, options: Mapping[str, Any], seed: int, n_threads: int
+    ) -> Any:
+        common = {"gamma": self.gamma, "random_state": seed, "n_threads": n_threads}
+        return affinity(training, self.metric, **{**common, **options})
+
+    def reference(self, split: Split, seed: int, n_threads: int) -> np.ndarray:
+        return split.reference(self.unit, self.metric, self.gamma and 1.0, seed, n_threads)
+
+    def judge(self, result: np.ndarray, split: Split, reference: np.ndarray) -> Judgement:
+        """An undefined pair counts as the mean of the defined ones."""
+        if self.metric == "inner":
+            result /= self.unit**2
+        np.fill_diagonal(result, np.nan)
+        undefined = np.isnan(result)
+        result[undefined] = 0 if undefined.all() else np.nanmean(result)
+        squares = (result - reference) ** 2
+        np.fill_diagonal(squares, 0)
+        row_errors = squares.sum(axis=1) / (len(result) - 1)
+        return Judgement(float(row_errors.mean()), row_errors, result)
+
+
+class ImputeTask:
+    """Neighbours are Euclidean, between rows scaled as the errors are."""
+
+    defaults = ("auto", "kriging", "idw", "em", "knn", "mean")
+    names = IMPUTERS
+
+    def __init__(self, values: np.ndarray, standardize: bool) -> None:
+        self.standardize, self.shape = standardize, values.shape
+        scales = describe_columns(values, binary=False).scale
+        common = scales.max() or 1.0
+        self.units = np.where((scales > 0) & standardize, scales, common)
+        self.error_unit = 1.0 if standardize else common
+
+    def options_for(self, name: str) -> dict[str, Any]:
+        return {"method": name}
+
+    def run(
+        self, training: np.ndarray, options: Mapping[str, Any], seed: int, n_threads: int
+    ) -> Any:
+        common = {"standardize": self.standardize, "random_state": seed, "n_threads": n_threads}
+        return impute(training, **{**common, **options})
+
+    def reference(self, split: Split, seed: int, n_threads: int) -> np.ndarray:
+        return split.reference(self.units, "distance", None, seed, n_threads)
+
+    def judge(self, result: np.ndarray, split: Split, reference: np.ndarray) -> Judgement:
+        squares = np.where(split.hidden, (result - split.values) / self.units, 0) ** 2
+        with np.errstate(invalid="ignore"):
+            row_errors = self.error_unit**2 * squares.sum(axis=1) / split.hidden.sum(axis=1)
+        error = self.error_unit * np.sqrt(squares.sum() / split.hidden.sum())
+        points = (result - result.mean(axis=0)) / self.units
+        # A row's own squared length does not change the order of its neighbours.
+        closeness = 2 * matmul(points, points.T) - np.sum(points**2, axis=1)
+        return Judgement(float(error), row_errors, closeness)
+
+
+Task = AffinityTask | ImputeTask
+
+
+def resolve_methods(methods: Methods, task: Task) -> dict[str, Mapping[str, Any] | Method]:
+    """Return each method's options, or its function."""
+    if methods is None:
+        methods = task.defaults
+    if isinstance(methods, str) or not isinstance(methods, Sequence | Mapping):
+        raise TypeError(f"methods must be a list of names or a dict; got {methods!r}")
+    if len(methods) == 0:
+        raise ValueError("methods is empty")
+    if not isinstance(methods, Mapping):
+        return {n: task.options_for(check_choice("Each method", n, task.names)) for n in methods}
+    for name, method in methods.items():
+        if not isinstance(name, str) or not (callable(method) or isinstance(method, Mapping)):
+            raise TypeError(
+                f"methods must map names to options or functions; got {name!r}: {method!r}"
+            )
+        if isinstance(method, Mapping) and (taken := {"metric", "gamma", "between"} & set(method)):
+            raise ValueError(f"{min(taken)} must be the same for all methods: pass it to compare")
+    return dict(methods)
