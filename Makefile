@@ -5,7 +5,7 @@ TESTS ?=
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard _ext/*)
 
-.PHONY: demo test dev lint bench sanitize dist clean
+.PHONY: demo test dev lint bench sanitize dist reproduce clean
 
 demo: .venv/.has-sklearn
 	$(BIN)/kernmend demo
@@ -42,6 +42,10 @@ sanitize: .venv/.has-test
 	    grep -F "$(SANITIZED)/lib"
 	$(UNDER_SANITIZERS) $(BIN)/pytest -q --capture=sys \
 	    -W error::pytest.PytestUnraisableExceptionWarning $(TESTS)
+
+# Options go in REPRODUCE, as in: make reproduce REPRODUCE="--size 2000 --only affinities"
+reproduce: .venv/.has-all
+	$(BIN)/python -m reproduce $(REPRODUCE)
 
 dist:
 	PYTHON="$(PYTHON)" .ci/build-dist dist

@@ -1,0 +1,182 @@
+"""The model estimator: accuracy, time in G, and where it wins or loses against calibration."""
+
+import warnings
+
+import numpy as np
+from scipy import special
+
+import kernmend as km
+
+from .common import huge, load_workloads, slow, timed, unit_g
+
+
+def model(X, metric="cosine"):
+    return km.affinity(X, metric, estimator="model")
+
+
+def off_diagonal_error(estimate, truth):
+    squares = (np.asarray(estimate) - truth) ** 2
+    np.fill_diagonal(squares, 0)
+    return float(squares.mean(dtype=np.float64))
+
+
+class Small:
+    def setup(self):
+        rng = np.random.default_rng(0)
+        full = rng.standard_normal((1000, 5)) @ rng.standard_normal((5, 60))
+        full += rng.standard_normal(full.shape)
+        self.X = np.where(rng.random(full.shape) < 0.4, full, np.nan)
+
+    def time_model(self):
+        model(self.X)
+
+    def peakmem_model(self):
+        model(self.X)
+
+
+class Targets:
+    CASES = {
+        "mnist(10000, 0.3)": ("mnist", (10_000, 0.3), "cosine"),
+        "mnist(10000, 0.1)": ("mnist", (10_000, 0.1), "cosine"),
+        "mnist(2000, 0.3)": ("mnist", (2000, 0.3), "cosine"),
+        "dna(0.3)": ("dna", (0.3,), "jaccard"),
+    }
+    params = list(CASES)
+    param_names = ["case"]
+    timeout = 300
+
+    def measure(self, case):
+        workloads, (loader, arguments, metric) = load_workloads(), self.CASES[case]
+        X, full, labels = getattr(workloads, loader)(*arguments)
+        return workloads, model(X, metric).matrix, full, labels, metric
+
+    @slow
+    def track_msd_1000(self, case):
+        workloads, matrix, full, _, metric = self.measure(case)
+        return 1000 * workloads.msd(matrix, km.affinity(full, metric, estimator="pairwise").matrix)
+
+    @slow
+    def track_accuracy(self, case):
+        workloads, matrix, _, labels, _ = self.measure(case)
+        return workloads.nearest_neighbour_accuracy(matrix, labels)
+
+
+class Speed:
+    timeout = 600
+
+    def seconds(self, n):
+        X = load_workloads().mnist(n, 0.3)[0]
+        return timed(lambda: model(X))[0]
+
+    @slow
+    def track_10000_rows_in_g(self):
+        return self.seconds(10_000) / unit_g(10_000)
+
+    @huge
+    def track_70000_over_10000_rows(self):
+        return self.seconds(70_000) / self.seconds(10_000)
+
+
+def situation(name):
+    """Return an incomplete table and the complete one."""
+    rng = np.random.default_rng(0)
+    chance = 0.5
+    if name == "binary noise":
+        full = 1.0 * (rng.random((1000, 300)) < 0.2)
+    elif name == "real noise":
+        full = rng.standard_normal((1000, 300))
+    elif name == "near-duplicate pairs":
+        full = np.repeat(rng.standard_normal((500, 2000)), 2, axis=0)
+        full += 0.3 * rng.standard_normal(full.shape)
+        chance = 0.8
+    elif name.startswith("mice"):
+        full = load_workloads().table("mice")[0]
+        full = full[~np.isnan(full).any(axis=1)]
+        full = (full - full.mean(axis=0)) / full.std(axis=0)
+        chance = {
+            "mice": 0.5,
+            "mice, high values missing": special.expit(-2 * full),
+            "mice, extremes missing": special.expit(4 * (0.65 - np.abs(full))),
+        }[name]
+    else:
+        _, full, labels = load_workloads().mnist(1000, 1.0)
+        halves = (np.arange(784) < 392) == (labels[:, None] < 5)
+        chance = {
+            "digits": 0.5,
+            "digits, by class": np.where(halves, 0.85, 0.15),
+            "digits, ink missing": np.where(full > 0, 0.25, 0.55),
+            "digits, blanks missing": np.where(full > 0, 0.9, 0.45),
+        }[name]
+    return np.where(rng.random(full.shape) < chance, full, np.nan), full
+
+
+class AgainstCalibration:
+    """Cosine, on data without structure and on cells that are not missing at random."""
+
+    params = (
+        [
+            "binary noise",
+            "real noise",
+            "near-duplicate pairs",
+            "digits",
+            "digits, by class",
+            "digits, ink missing",
+            "digits, blanks missing",
+            "mice",
+            "mice, high values missing",
+            "mice, extremes missing",
+        ],
+        ["pairwise", "calibrated", "model"],
+    )
+    param_names = ["situation", "estimator"]
+
+    def matrices(self, name, estimator):
+        X, full = situation(name)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", km.DataWarning)
+            estimate = np.nan_to_num(km.affinity(X, estimator=estimator).matrix)
+        return estimate, km.affinity(full, estimator="pairwise").matrix
+
+    @slow
+    def track_msd_1000(self, name, estimator):
+        return 1000 * off_diagonal_error(*self.matrices(name, estimator))
+
+
+class CompareAgreesWithTheTruth:
+    """`compare` sees only the incomplete table; the truth is measured on the complete one."""
+
+    params = (["mnist", "dna", "mice", "voice", "lung", "noise"], [0.3, 0.8])
+    param_names = ["data", "observed"]
+    timeout = 120
+
+    def complete_table(self, name):
+        workloads = load_workloads()
+        if name == "mnist":
+            return workloads.mnist(500, 1.0)[1], "cosine"
+        if name == "dna":
+            return workloads.dna(1.0)[1][:500], "jaccard"
+        if name == "noise":
+            return np.random.default_rng(1).standard_normal((500, 200)), "inner"
+        full = workloads.table(name)[0]
+        full = full[~np.isnan(full).any(axis=1)]
+        full = (full - full.mean(axis=0)) / full.std(axis=0)
+        return full, {"mice": "pearson", "voice": "rbf", "lung": "cosine"}[name]
+
+    def rankings(self, name, observed):
+        """Return the comparison, and each estimator's true error on the same table."""
+        full, metric = self.complete_table(name)
+        X = load_workloads().hide(full, observed, np.random.default_rng(0))
+        truth = km.affinity(full, metric, estimator="pairwise")
+        comparison, errors = km.compare(X, metric=metric, gamma=truth.gamma), {}
+        for estimator in comparison.scores:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", km.DataWarning)
+                matrix = km.affinity(X, metric, estimator=estimator, gamma=truth.gamma).matrix
+            matrix = np.nan_to_num(matrix, nan=np.nanmean(matrix))
+            errors[estimator] = off_diagonal_error(matrix, truth.matrix)
+        return comparison, errors
+
+    @slow
+    def track_same_ranking(self, name, observed):
+        comparison, errors = self.rankings(name, observed)
+        return int(list(comparison.scores) == sorted(errors, key=errors.get))

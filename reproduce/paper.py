@@ -1,0 +1,154 @@
+"""The calibration paper's experiments. Methods in capitals are the paper's, the others ours."""
+
+import time
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+import kernmend as km
+from reproduce.data import Dataset, Library
+from reproduce.report import Panel
+from reproduce.settings import Settings
+
+_METRICS = {"MNIST": "cosine", "DNA": "jaccard"}
+_BLOCKS = 8
+_FOLDS = 10
+_CALIBRATORS: dict[str, dict] = {
+    "SVDCAL": {"method": "dykstra"},
+    "CYCLIC": {"method": "cyclic", "n_blocks": _BLOCKS},
+    "PARALLEL": {"method": "parallel", "n_blocks": _BLOCKS},
+}
+_OURS: dict[str, dict] = {"calibrated": {}, "model": {"estimator": "model"}}
+
+
+def similarity(filled: np.ndarray, metric: str) -> np.ndarray:
+    """Return the plain cosine, or the Jaccard index in its extension to fractional cells."""
+    products = filled @ filled.T
+    squares = np.diag(products)
+    if metric == "cosine":
+        scale = np.sqrt(np.outer(squares, squares))
+    else:
+        scale = np.add.outer(squares, squares) - products
+    matrix = np.divide(products, scale, out=np.zeros_like(products), where=scale > 0)
+    np.fill_diagonal(matrix, 1)
+    return matrix
+
+
+def uncalibrated(X: np.ndarray, metric: str) -> np.ndarray:
+    """Return the pairwise estimate, with 0 for the undefined pairs."""
+    return np.nan_to_num(km.affinity(X, metric, estimator="pairwise").matrix)
+
+
+def msd_1000(matrix: np.ndarray, truth: np.ndarray) -> float:
+    return 1000 * float(np.mean((matrix - truth) ** 2, dtype=np.float64))
+
+
+def accuracy(matrix: np.ndarray, labels: np.ndarray) -> float:
+    """Return the ten-fold accuracy of the nearest neighbour."""
+    fold = np.arange(len(labels)) % _FOLDS
+    nearest = np.where(fold[:, None] == fold, -np.inf, matrix).argmax(axis=1)
+    return float(np.mean(labels[nearest] == labels))
+
+
+def _estimates(X: np.ndarray, metric: str, settings: Settings) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each method's matrix; kNN yields one for each k."""
+    yield "ZERO", similarity(km.impute(X, "zero"), metric)
+    for k in settings.donor_counts:
+        yield "kNN", similarity(km.impute(X, "knn", n_neighbors=k, standardize=False), metric)
+    yield "EM", similarity(km.impute(X, "em", standardize=False).clip(0, 1), metric)
+    yield "NOCAL", uncalibrated(X, metric)
+    for name, options in {**_CALIBRATORS, **_OURS}.items():
+        yield name, km.affinity(X, metric, **options).matrix
+
+
+def _panel_pair(title: str, x_name: str, xs: list[float]) -> tuple[Panel, Panel]:
+    errors = Panel(f"{title}: MSD x 1000", x_name, xs, ".3g", "y")
+    return errors, Panel(f"{title}: accuracy", x_name, xs)
+
+
+def affinities(library: Library, settings: Settings) -> Iterator[Panel]:
+    """Error and accuracy against the observed ratio"""
+    for whole in library.available(*_METRICS):
+        data, metric = whole.sample(settings.size), _METRICS[whole.name]
+        title = f"{data.name}, {metric}, n = {len(data.values):,}"
+        errors, accuracies = _panel_pair(title, "observed", list(settings.ratios))
+        truth = similarity(data.values, metric)
+        for ratio in settings.ratios:
+            scores: dict[str, list[tuple[float, float]]] = {}
+            for name, matrix in _estimates(data.hidden(ratio, seed=1), metric, settings):
+                score = msd_1000(matrix, truth), accuracy(matrix, data.labels)
+                scores.setdefault(name, []).append(score)
+            # As in the paper, kNN is given its best k in hindsight.
+            for name, tries in scores.items():
+                errors.add(name, min(error for error, _ in tries))
+                accuracies.add(name, max(hits for _, hits in tries))
+            accuracies.add("complete data", accuracy(truth, data.labels))
+        yield from (errors, accuracies)
+
+
+def convergence(library: Library, settings: Settings) -> Iterator[Panel]:
+    """The block methods, round by round"""
+    variants = {
+        "CYCLIC": _CALIBRATORS["CYCLIC"],
+        "PARALLEL": _CALIBRATORS["PARALLEL"],
+        "PARALLEL, plain average": {
+            **_CALIBRATORS["PARALLEL"],
+            "method_options": {"extrapolate": False},
+        },
+    }
+    shown = sorted(
+        {r for r in (0, 1, 2, 3, 5, 10, 20, 30) if r < settings.rounds} | {settings.rounds}
+    )
+    for whole in library.available("MNIST"):
+        data = whole.sample(settings.size)
+        for ratio in (0.2, 0.8):
+            errors, accuracies = _panel_pair(f"MNIST, {ratio:.0%} observed", "round", [*shown])
+            start = uncalibrated(data.hidden(ratio, seed=1), "cosine")
+            for name, options in variants.items():
+                for error, hits in _by_round(data, start.copy(), shown, options):
+                    errors.add(name, error)
+                    accuracies.add(name, hits)
+            yield from (errors, accuracies)
+
+
+def _by_round(
+    data: Dataset, matrix: np.ndarray, rounds: list[int], options: dict
+) -> list[tuple[float, float]]:
+    """Calibrate `matrix` in place, and score it after each of the given rounds."""
+    truth = similarity(data.values, "cosine")
+    scores = []
+
+    def record(iteration: int) -> None:
+        if iteration in rounds:
+            scores.append((msd_1000(matrix, truth), accuracy(matrix, data.labels)))
+
+    record(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", km.ConvergenceWarning)  # the rounds are fixed on purpose
+        km.calibrate(
+            matrix,
+            lower=-1,
+            upper=1,
+            overwrite=True,
+            tol=1e-12,
+            max_iter=rounds[-1],
+            callback=lambda step: record(step.iteration),
+            **options,
+        )
+    # A run that stops early has reached a fixed point.
+    return scores + scores[-1:] * (len(rounds) - len(scores))
+
+
+def timing(library: Library, settings: Settings) -> Iterator[Panel]:
+    """Time against the number of rows"""
+    for whole in library.available("MNIST"):
+        sizes = sorted({min(settings.size * k // 4, len(whole.values)) for k in (1, 2, 4, 8)})
+        panel = Panel("MNIST, 30% observed: seconds", "n", [*sizes], ".2f", "xy")
+        for n in sizes:
+            X = whole.sample(n).hidden(0.3, seed=1)
+            for name, options in {**_CALIBRATORS, **_OURS}.items():
+                start = time.perf_counter()
+                km.affinity(X, "cosine", **options)
+                panel.add(name, time.perf_counter() - start)
+        yield panel
