@@ -18,6 +18,8 @@ from kernmend.coclustering.neighbours import tiles
 from kernmend.imputation.api import Imputation, Settings
 
 _MOST_LANDMARKS = 2000
+# The walk may also jump anywhere. Otherwise each outlier takes an eigenvector for itself.
+_JUMP = 0.3
 _RESTARTS = 20
 _MOST_STEPS = 100
 
@@ -75,6 +77,7 @@ class DiffusionMap:
 
     landmarks: np.ndarray
     width: float
+    floor: float
     vectors: np.ndarray
 
     @classmethod
@@ -83,11 +86,13 @@ class DiffusionMap:
         squares, n = pairwise_squares(landmarks, n_threads), len(landmarks)
         width = typical_distance(squares)
         affinity = np.exp(-squares / width)
+        floor = _JUMP * affinity.mean()
+        affinity += floor
         roots = np.sqrt(affinity.sum(axis=1))
         trivial = roots / np.linalg.norm(roots)
         walk = affinity / np.outer(roots, roots) - np.outer(trivial, trivial)
         vectors = linalg.eigh(walk, subset_by_index=(max(n - n_vectors, 0), n - 1))[1]
-        return cls(landmarks, width, vectors / roots[:, None])
+        return cls(landmarks, width, floor, vectors / roots[:, None])
 
     def embed(self, points: np.ndarray, n_threads: int) -> np.ndarray:
         """Take one step of the walk, which for a landmark multiplies by the eigenvalues."""
@@ -96,7 +101,7 @@ class DiffusionMap:
             squares = np.zeros((len(rows), n))
             left = np.ascontiguousarray(points[rows])[None]
             add_distances(left, self.landmarks[None], squares, False, False, n_threads)
-            steps = np.exp((squares.min(axis=1, keepdims=True) - squares) / self.width)
+            steps = np.exp(-squares / self.width) + self.floor
             parts.append(steps @ self.vectors / steps.sum(axis=1, keepdims=True))
         return np.vstack(parts)
 

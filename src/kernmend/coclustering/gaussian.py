@@ -12,7 +12,8 @@ from kernmend.coclustering.neighbours import centred, observed_means, similar_gr
 
 # The cost of a row grows with the cube of the width, so wider tables are cut into groups.
 MOST_COLUMNS = 400
-RIDGE = 10.0
+# Light, because distances in a fill that is less shrunk find better neighbours.
+RIDGE = 2.0
 _ENTRIES_PER_CHUNK = 2**22
 
 

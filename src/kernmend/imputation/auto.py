@@ -1,14 +1,14 @@
-"""A blend of the Gaussian fill, kriging and the column means, weighted on held-out cells.
+"""A blend of kriging, the Gaussian fill, local means and column means.
 
 There are two rounds. The first blend only guides the second: kriging measures its distances in
-it. Both are weighted on the folds, and the second is then repeated with every observed cell.
+it. Both are weighted on held-out cells, and the second is then repeated with every cell.
 """
 
 import numpy as np
 from scipy import optimize
 
 from kernmend.coclustering.gaussian import Gaussian
-from kernmend.coclustering.neighbours import observed_means
+from kernmend.coclustering.neighbours import nearest, observed_means
 from kernmend.imputation.em import tune_ridge
 from kernmend.imputation.holdout import Fold, make_folds
 from kernmend.imputation.kriging import FINE, ROUGH, Kriging, impute_kriging
@@ -16,6 +16,7 @@ from kernmend.imputation.problem import Problem
 
 # A ridge on the weights, as strong as this many held-out cells.
 _PRIOR_CELLS = 0.5
+_NEIGHBOURS = (4, 20)
 
 
 def blend_weights(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -47,23 +48,49 @@ def _plain_fills(problem: Problem, gaussian: Gaussian) -> list[np.ndarray]:
     return [*fills, problem.completed(observed_means(problem.data))]
 
 
+def local_means(problem: Problem, fill: np.ndarray) -> list[np.ndarray]:
+    """Average the filled rows that best match each row's observed cells: a few, and many.
+
+    A row's own guesses play no part, so a wrong one cannot confirm itself, as it can in kriging.
+    """
+    n = len(fill)
+    left = np.hstack([problem.known, problem.observed], dtype=np.float32)
+    right = np.hstack([-2 * fill, fill * fill], dtype=np.float32)
+    most = min(max(_NEIGHBOURS), n - 1)
+    chosen = nearest(lambda i, j: (left[i] @ right[j].T).astype(float), n, most)[0]
+    means = (sum(fill[row] for row in chosen.T[:k]) / min(k, most) for k in _NEIGHBOURS)
+    return [problem.completed(mean) for mean in means]
+
+
+class _Trial:
+    """The candidates of both rounds on one fold."""
+
+    def __init__(self, problem: Problem, tuned: Gaussian) -> None:
+        self._problem, self._plain = problem, _plain_fills(problem, tuned)
+        self._kriging = Kriging(problem, problem.gaussian, problem.gaussian_fill)
+
+    def first(self) -> list[np.ndarray]:
+        local = local_means(self._problem, self._problem.gaussian_fill)
+        return [*self._plain, *local, *self._kriging.first_fills()]
+
+    def second(self, guide: np.ndarray) -> list[np.ndarray]:
+        local = local_means(self._problem, guide)
+        return [*self._plain, *local, self._kriging.from_fill(guide, ROUGH)]
+
+
 def impute_auto(problem: Problem) -> np.ndarray:
     if not (folds := make_folds(problem)):
         return impute_kriging(problem)
     tuned = tune_ridge(folds)
-    plain, solvers, first = [], [], []
-    for fold, gaussian in zip(folds, tuned.models, strict=True):
-        plain.append(_plain_fills(fold.problem, gaussian))
-        solvers.append(Kriging(fold.problem, gaussian, plain[-1][0]))
-        first.append(plain[-1] + solvers[-1].first_fills(plain[-1][0]))
+    trials = [_Trial(fold.problem, model) for fold, model in zip(folds, tuned.models, strict=True)]
+    first = [trial.first() for trial in trials]
     weights = _weights(folds, first)
-    guides = [_blend(weights, fills) for fills in first]
-    second = [
-        [*fills, solver.from_fill(guide, ROUGH)]
-        for fills, solver, guide in zip(plain, solvers, guides, strict=True)
-    ]
+    second = [t.second(_blend(weights, fills)) for t, fills in zip(trials, first, strict=True)]
     weights = _weights(folds, second)
     guide = problem.completed(np.mean([_blend(weights, fills) for fills in second], axis=0))
-    gaussian = tuned.refit(problem)
-    kriged = Kriging(problem, gaussian, guide).from_fill(guide, FINE)
-    return _blend(weights, [*_plain_fills(problem, gaussian), kriged])
+    fills = [
+        *_plain_fills(problem, tuned.refit(problem)),
+        *local_means(problem, guide),
+        Kriging(problem, folds[0].problem.gaussian, guide).from_fill(guide, FINE),
+    ]
+    return _blend(weights, fills)

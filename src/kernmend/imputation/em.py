@@ -9,7 +9,7 @@ from kernmend.imputation.holdout import Fold, descend, make_folds
 from kernmend.imputation.problem import Problem
 
 _RIDGE_FACTOR = 4.0
-_RIDGE_STEPS = range(-7, 4)
+_RIDGE_STEPS = range(-6, 5)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from kernmend.imputation.problem import Problem, by_median
 NUGGET = 0.15
 JITTER = 0.01
 ROUGH, FINE = 0.05, 0.01
-_LINEAR_SHARE = 0.25
+_LINEAR_SHARE = 0.1
 _MOST_STEPS = 1000
 
 
@@ -30,10 +30,8 @@ def row_kernel(relative_squares: np.ndarray) -> np.ndarray:
 def column_covariance(gaussian: Gaussian, fill: np.ndarray) -> np.ndarray:
     """Mix the fitted covariance with a kernel of the distances between the filled columns."""
     distances = by_median(np.sqrt(pairwise_squares(fill.T, 1)))
-    spread = np.sqrt(gaussian.covariance.diagonal().mean())
-    return _LINEAR_SHARE * gaussian.covariance + (1 - _LINEAR_SHARE) * spread**2 * np.exp(
-        -distances
-    )
+    local = gaussian.covariance.diagonal().mean() * np.exp(-1.5 * distances)
+    return _LINEAR_SHARE * gaussian.covariance + (1 - _LINEAR_SHARE) * local
 
 
 class Kriging:
@@ -79,15 +77,15 @@ class Kriging:
     def from_fill(self, fill: np.ndarray, tol: float) -> np.ndarray:
         return self.from_squares(pairwise_squares(fill, self._problem.n_threads, np.float32), tol)
 
-    def first_fills(self, gaussian_fill: np.ndarray) -> list[np.ndarray]:
+    def first_fills(self) -> list[np.ndarray]:
         """Krige from the multi-scale distances, and from those in the Gaussian fill."""
         return [
             self.from_squares(self._problem.fills[0].squares(np.float32), ROUGH),
-            self.from_fill(gaussian_fill, ROUGH),
+            self.from_fill(self._problem.gaussian_fill, ROUGH),
         ]
 
 
 def impute_kriging(problem: Problem) -> np.ndarray:
     kriging = Kriging(problem, problem.gaussian, problem.gaussian_fill)
-    first, second = kriging.first_fills(problem.gaussian_fill)
+    first, second = kriging.first_fills()
     return kriging.from_fill((first + second) / 2, FINE)
