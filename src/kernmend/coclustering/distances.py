@@ -113,9 +113,9 @@ class Fills:
         """Return the weighted sums of the Euclidean distances."""
         return self._summed(True, np.float32 if np.isnan(self._table).any() else float)
 
-    def squares(self, dtype: DTypeLike = float) -> np.ndarray:
+    def squares(self) -> np.ndarray:
         """Return the weighted sums of the squared distances, which are Euclidean again."""
-        return self._summed(False, dtype)
+        return self._summed(False, float)
 
     def _between(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         total = np.zeros((len(rows), len(others)))

@@ -154,7 +154,7 @@ def column_groups(data: np.ndarray) -> list[np.ndarray]:
     return similar_groups(centred(data).T, MOST_COLUMNS, np.random.default_rng(0))
 
 
-def quick_fill(data: np.ndarray, n_threads: int, max_iter: int = 8) -> np.ndarray:
+def quick_fill(data: np.ndarray, n_threads: int, max_iter: int = 5) -> np.ndarray:
     """Fill the holes after a few rounds of EM, with the long axis as samples."""
     if len(data) < data.shape[1]:
         return quick_fill(np.ascontiguousarray(data.T), n_threads, max_iter).T

@@ -15,7 +15,8 @@ from kernmend.coclustering.penalties import Root
 # Costs are powers of two, for data with standard deviation 1.
 _EXPONENTS = range(-4, 65, 2)
 _SHORT = 2e-2
-_TOL = 3e-3
+# Distances need the fills to about a percent, and the coarse scales weigh little.
+_FINEST_TOL, _COARSEST_TOL = 3e-3, 2e-2
 _MOST_ROUNDS = 30
 _STEPS = 4
 _FEWEST_FOR_THREADS = 30_000
@@ -48,9 +49,11 @@ def _scale(blocks: Blocks, springs: Springs) -> Scale:
 
 
 def _solved(blocks: Blocks, springs: Springs) -> Blocks:
+    coarseness = np.sqrt(np.prod(springs.gammas)) / 2.0 ** _EXPONENTS[0]
+    tol = min(_FINEST_TOL * coarseness, _COARSEST_TOL)
     for iterate in islice(descend_concave(blocks, springs, _STEPS), _MOST_ROUNDS):
         check_cancelled()
-        if iterate.residual < _TOL:
+        if iterate.residual < tol:
             break
     return iterate.blocks
 

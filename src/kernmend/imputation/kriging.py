@@ -48,9 +48,13 @@ class Kriging:
         mixed = product(kernel, table.astype(np.float32), self._problem.n_threads)
         return (mixed + NUGGET * table) @ self._columns + JITTER * table
 
-    def from_squares(self, squares: np.ndarray, tol: float) -> np.ndarray:
-        """Run conjugate gradients on the observed cells, preconditioned row by row."""
-        kernel, observed = row_kernel(by_median(squares)), self._problem.observed
+    def from_fill(self, guide: np.ndarray, tol: float) -> np.ndarray:
+        """Krige with the distances between the rows of `guide`.
+
+        Conjugate gradients run on the observed cells, preconditioned row by row.
+        """
+        kernel = row_kernel(by_median(pairwise_squares(guide, self._problem.n_threads, np.float32)))
+        observed = self._problem.observed
         residual = (self._problem.known - self._mean) * observed
         estimate, direction = np.zeros((2, *residual.shape))
         limit, energy = tol * np.linalg.norm(residual), 1.0
@@ -74,15 +78,10 @@ class Kriging:
             )
         return self._problem.completed(estimate + self._mean)
 
-    def from_fill(self, fill: np.ndarray, tol: float) -> np.ndarray:
-        return self.from_squares(pairwise_squares(fill, self._problem.n_threads, np.float32), tol)
-
     def first_fills(self) -> list[np.ndarray]:
-        """Krige from the multi-scale distances, and from those in the Gaussian fill."""
-        return [
-            self.from_squares(self._problem.fills[0].squares(np.float32), ROUGH),
-            self.from_fill(self._problem.gaussian_fill, ROUGH),
-        ]
+        """Krige from the mean of the multi-scale fills, and from the Gaussian fill."""
+        guides = self._problem.fills[0].mean(), self._problem.gaussian_fill
+        return [self.from_fill(guide, ROUGH) for guide in guides]
 
 
 def impute_kriging(problem: Problem) -> np.ndarray:
