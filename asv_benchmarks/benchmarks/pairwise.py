@@ -1,15 +1,14 @@
 """The pairwise estimate and the bounds per pair."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 from scipy import sparse
 
 import kernmend as km
 from kernmend._base.tables import as_table
-from kernmend._base.threads import resolve_threads
 from kernmend._ext.pairwise_bits import LEVELS
-from kernmend.matrices.computed import ComputedMatrix
 from kernmend.similarity import METRICS, pairwise_estimate
 
 from .common import load_workloads, slow, timed
@@ -17,11 +16,9 @@ from .common import load_workloads, slow, timed
 TILE = 2048
 
 
-def estimate(X, metric, implicit="zero"):
-    n_threads = resolve_threads(None)
-    table = as_table(X, keep_sparse=True, implicit=implicit)
-    source = pairwise_estimate(table, metric, n_threads=n_threads)
-    return ComputedMatrix(source, n_threads).to_dense()
+def estimate(X, metric):
+    with warnings.catch_warnings(action="ignore", category=km.DataWarning):
+        return km.affinity(X, metric, estimator="pairwise").matrix
 
 
 def random_rows(n, kind):
@@ -46,7 +43,7 @@ class AgainstNumPy:
 
     @slow
     def track_speedup(self, case):
-        theirs = timed(lambda: self.workloads.shared_feature_affinity(self.X, self.metric))[0]
+        theirs = timed(lambda: self.workloads.shared_feature_affinity(self.X, self.metric), 2)[0]
         return theirs / timed(lambda: estimate(self.X, self.metric), 2)[0]
 
     @slow
@@ -95,36 +92,34 @@ class InstructionSets:
 
 
 class WideSparse:
-    """WEBSPAM's shape: 16 million columns, 4,000 cells a row, 30% of them stored as NaN.
+    """2,000 rows of WEBSPAM's shape: 16 million columns, 4,000 cells a row, 30% of them stored as NaN.
 
-    As in text, a few columns are common: two rows share about 600.
+    As in text, a few columns are common: two rows share about 500.
     """
 
-    params = [200, 2000]
-    param_names = ["n"]
-    number, repeat, rounds = 1, 1, 1
+    number, repeat, rounds, warmup_time = 1, 1, 1, 0
 
-    def setup(self, n):
+    def setup(self):
         rng = np.random.default_rng(0)
-        width = 16_000_000
-        rows = [np.unique((width ** rng.random(5400)).astype(np.int32)) for _ in range(n)]
+        n, width = 2000, 16_000_000
+        rows = [np.unique((width ** rng.random(5950)).astype(np.int32)) for _ in range(n)]
         starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
         values = np.where(rng.random(starts[-1]) < 0.7, rng.random(starts[-1]), np.nan)
         self.X = sparse.csr_array((values.astype("f4"), np.concatenate(rows), starts), (n, width))
 
     @slow
-    def time_cosine(self, n):
+    def time_cosine(self):
         estimate(self.X, "cosine")
 
     @slow
-    def peakmem_cosine(self, n):
+    def peakmem_cosine(self):
         estimate(self.X, "cosine")
 
 
 class Bounds:
     params = ["jaccard", "cosine"]
     param_names = ["metric"]
-    number, repeat, rounds = 1, 1, 1
+    number, repeat, rounds, warmup_time = 1, 1, 1, 0
 
     def setup(self, metric):
         self.X = random_rows(2000, "binary")

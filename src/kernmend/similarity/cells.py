@@ -85,6 +85,10 @@ def row_peaks(table: Table) -> np.ndarray:
 
 def observed_counts(table: Table) -> np.ndarray:
     """Return the number of cells that each row observes."""
+    if not table.is_sparse:
+        chunks = (table.values[rows] for rows in row_chunks(*table.shape))
+        holes = [np.isnan(chunk).sum(axis=1, dtype=np.uint32) for chunk in chunks]
+        return table.shape[1] - np.concatenate(holes, dtype=np.float64)
     if absent_is_zero(table):
         return table.shape[1] - reduce_rows(table, np.add, np.isnan)
     return reduce_rows(table, np.add, np.isfinite)

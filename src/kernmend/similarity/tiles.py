@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from kernmend._base.tables import Table
+from kernmend.matrices.base import mirror_upper
 from kernmend.similarity.binary_kernel import BinaryKernel, can_pack
 from kernmend.similarity.dense_kernel import DenseKernel
 from kernmend.similarity.rule import CYCLES_PER_CALL, Rule
 from kernmend.similarity.sparse_kernel import SparseKernel
 
 Kernel = BinaryKernel | DenseKernel | SparseKernel
-
-_MIRROR_ROWS = 64
 
 
 def kernel_for(table: Table, rule: Rule) -> Kernel:
@@ -35,13 +34,4 @@ def fill_tile(kernel: Kernel, top: int, left: int, out: np.ndarray, n_threads: i
                 top + i, left + j, out[i : i + height, j : j + width], upper_only, n_threads
             )
     if upper_only:
-        mirror_upper(out)
-
-
-def mirror_upper(square: np.ndarray) -> None:
-    """Copy the upper triangle over the lower one."""
-    for start in range(0, len(square), _MIRROR_ROWS):
-        strip = slice(start, start + _MIRROR_ROWS)
-        square[strip, :start] = square[:start, strip].T
-        corner = square[strip, strip]
-        corner[...] = np.where(np.tri(len(corner), dtype=bool), corner.T, corner)
+        mirror_upper(out, n_threads)
