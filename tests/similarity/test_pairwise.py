@@ -1,4 +1,5 @@
 import pickle
+import sys
 import tracemalloc
 
 import numpy as np
@@ -238,3 +239,15 @@ def test_a_tile_that_does_not_fit_is_refused(rows, out):
     estimate = pairwise_estimate(as_table(np.eye(3)), "cosine", n_threads=1)
     with pytest.raises(ValueError, match="must"):
         estimate.fill(rows, slice(0, 3), out, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system with sparse files")
+@pytest.mark.parametrize(
+    ("kind", "form"), [("binary", "dense"), ("real", "dense"), ("real", "zero")]
+)
+def test_a_tile_may_reach_past_two_to_the_31(kind, form, tmp_path):
+    X = sample(kind, (4, 30), np.float32)
+    estimate = pairwise_estimate(table_in(form, X), "cosine", n_threads=1)
+    tile = np.memmap(tmp_path / "wide", np.float32, "w+", shape=(4, 2**30))[:, :4]
+    estimate.fill(slice(4), slice(4), tile, 2)
+    np.testing.assert_array_equal(tile, whole(estimate))
