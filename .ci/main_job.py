@@ -23,7 +23,7 @@ assert f"OpenMP: {sys.argv[1]}" in config.getvalue()
 
 rng = np.random.default_rng(0)
 real = rng.random((300, 5)) @ rng.normal(size=(5, 120))
-hidden = rng.random(real.shape) < 0.6
+hidden = rng.random(real.shape) < 0.4
 tables = {"real": (real, np.asarray), "binary": (real > 0, np.asarray)}
 tables["sparse"] = real * (real > 0), sparse.csr_array
 for kind, (full, container) in tables.items():
