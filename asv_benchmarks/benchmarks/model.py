@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from scipy import special
+from sklearn.datasets import load_iris
 
 import kernmend as km
 
@@ -12,6 +13,18 @@ from .common import huge, load_workloads, slow, timed, unit_g
 
 def model(X, metric="cosine"):
     return km.affinity(X, metric, estimator="model")
+
+
+def estimated(X, metric, estimator, gamma):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", km.DataWarning)
+        matrix = km.affinity(X, metric, estimator=estimator, gamma=gamma).matrix
+    return np.nan_to_num(matrix, nan=np.nanmean(matrix))
+
+
+def recall(estimate, truth, k=10):
+    found, wanted = (np.argsort(np.eye(len(m)) * 9 - m, axis=1)[:, :k] for m in (estimate, truth))
+    return float(np.mean((found[:, :, None] == wanted[:, None]).any(axis=2)))
 
 
 def off_diagonal_error(estimate, truth):
@@ -86,9 +99,11 @@ def situation(name):
     elif name == "real noise":
         full = rng.standard_normal((1000, 300))
     elif name == "near-duplicate pairs":
-        full = np.repeat(rng.standard_normal((500, 2000)), 2, axis=0)
+        full = np.repeat(rng.standard_normal((100, 2000)), 2, axis=0)
         full += 0.3 * rng.standard_normal(full.shape)
         chance = 0.8
+    elif name == "iris, rbf":
+        full, chance = load_iris().data, 0.3
     elif name.startswith("mice"):
         full = load_workloads().table("mice")[0]
         full = full[~np.isnan(full).any(axis=1)]
@@ -111,13 +126,14 @@ def situation(name):
 
 
 class AgainstCalibration:
-    """Cosine, on data without structure and on cells that are not missing at random."""
+    """On data without structure and on cells that are not missing at random."""
 
     params = (
         [
             "binary noise",
             "real noise",
             "near-duplicate pairs",
+            "iris, rbf",
             "digits",
             "digits, by class",
             "digits, ink missing",
@@ -132,20 +148,23 @@ class AgainstCalibration:
 
     def matrices(self, name, estimator):
         X, full = situation(name)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", km.DataWarning)
-            estimate = np.nan_to_num(km.affinity(X, estimator=estimator).matrix)
-        return estimate, km.affinity(full, estimator="pairwise").matrix
+        metric = "rbf" if name.endswith("rbf") else "cosine"
+        truth = km.affinity(full, metric, estimator="pairwise")
+        return estimated(X, metric, estimator, truth.gamma), truth.matrix
 
     @slow
     def track_msd_1000(self, name, estimator):
         return 1000 * off_diagonal_error(*self.matrices(name, estimator))
 
+    @slow
+    def track_recall_of_10_neighbours(self, name, estimator):
+        return recall(*self.matrices(name, estimator))
+
 
 class CompareAgreesWithTheTruth:
     """`compare` sees only the incomplete table; the truth is measured on the complete one."""
 
-    params = (["mnist", "dna", "mice", "voice", "lung", "noise"], [0.3, 0.8])
+    params = (["mnist", "dna", "mice", "voice", "lung", "noise", "twins", "iris"], [0.3, 0.8])
     param_names = ["data", "observed"]
     timeout = 120
 
@@ -155,6 +174,10 @@ class CompareAgreesWithTheTruth:
             return workloads.mnist(500, 1.0)[1], "cosine"
         if name == "dna":
             return workloads.dna(1.0)[1][:500], "jaccard"
+        if name == "twins":
+            return situation("near-duplicate pairs")[1], "cosine"
+        if name == "iris":
+            return load_iris().data, "rbf"
         if name == "noise":
             return np.random.default_rng(1).standard_normal((500, 200)), "inner"
         full = workloads.table(name)[0]
@@ -169,10 +192,7 @@ class CompareAgreesWithTheTruth:
         truth = km.affinity(full, metric, estimator="pairwise")
         comparison, errors = km.compare(X, metric=metric, gamma=truth.gamma), {}
         for estimator in comparison.scores:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", km.DataWarning)
-                matrix = km.affinity(X, metric, estimator=estimator, gamma=truth.gamma).matrix
-            matrix = np.nan_to_num(matrix, nan=np.nanmean(matrix))
+            matrix = estimated(X, metric, estimator, truth.gamma)
             errors[estimator] = off_diagonal_error(matrix, truth.matrix)
         return comparison, errors
 

@@ -93,6 +93,18 @@ def test_defaults_and_the_printed_table(task, count):
     assert "accuracy" not in lines[1]
 
 
+def test_hidden_cells_are_independent_of_holes_drawn_from_the_same_seed():
+    X = np.where(np.random.default_rng(0).random((100, 50)) < 0.3, structured(100, 50), np.nan)
+    left = []
+
+    def count(training):
+        left.append(np.sum(~np.isnan(training)) / np.sum(~np.isnan(X)))
+        return np.nan_to_num(training)
+
+    km.compare(X, "impute", methods={"count": count})
+    assert left == pytest.approx([0.8] * 3, abs=0.04)
+
+
 def test_frame_labels_survive_sampling_and_classes_are_aligned():
     full = np.vstack(
         [structured(25, 20, seed=seed, rank=1, noise=0.1) + 9 * seed for seed in (0, 1)]

@@ -97,7 +97,7 @@ def test_long_tables_are_fitted_on_a_sample_and_completed_in_batches(monkeypatch
 def test_the_rank_follows_the_data():
     def chosen(rank):
         X = hide(structured(500, 100, rank=rank), 0.7)
-        return fit(X).predictor(1).ensemble.model.rank
+        return fit(X, "inner").predictor(1).ensemble.model.rank
 
     assert chosen(2) <= 16
     assert chosen(24) >= 32
@@ -105,7 +105,7 @@ def test_the_rank_follows_the_data():
 
 def test_local_models_take_over_where_one_subspace_does_not_fit():
     full = np.vstack([structured(80, 20, seed=seed, rank=2, noise=0.1) for seed in range(10)])
-    ensemble = fit(hide(full, 0.6)).predictor(1).ensemble
+    ensemble = fit(hide(full, 0.6), "inner").predictor(1).ensemble
     assert ensemble.weights[1:].sum() > 2 * ensemble.weights[0]
 
 
@@ -119,6 +119,23 @@ def test_noise_is_not_mistaken_for_structure(binary):
     K = dense(fit(X, "inner"))
     assert msd(K[others], truth[others]) < 1.04 * msd((best @ best.T)[others], truth[others])
     assert np.trace(K) == pytest.approx(np.trace(truth), rel=0.04)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "pearson"])
+def test_row_sizes_do_not_spoil_a_metric_that_ignores_them(metric):
+    full = structured(300)
+    X, truth = hide(full, 0.5), ordinary(full, metric)
+    sized = X * np.exp(3 * np.random.default_rng(2).standard_normal((300, 1)))
+    model = fit(sized, metric)
+    assert msd(dense(model), truth) < 2 * msd(dense(fit(X, metric)), truth)
+    crossed = model.cross(table(sized[:5] * 1e6), 1)
+    np.testing.assert_allclose(crossed[:, 5:], dense(model)[:5, 5:], atol=1e-4)
+
+
+def test_doubt_about_a_dominant_column_is_no_doubt_about_the_direction():
+    full = structured(200, 10)
+    full[:, 0] = np.random.default_rng(0).uniform(300, 1500, 200)
+    assert dense(fit(hide(full, 0.5))).min() > 0.99
 
 
 def test_binary_cells_get_calibrated_probabilities():

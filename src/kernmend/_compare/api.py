@@ -11,7 +11,7 @@ from kernmend._base.errors import DataWarning, warn
 from kernmend._base.memory import require_memory
 from kernmend._base.options import (
     RandomState,
-    as_generator,
+    as_seed,
     check_choice,
     check_flag,
     check_integer,
@@ -98,7 +98,9 @@ def compare(
         raise ValueError(f"hide must be between 0 and 1, both excluded; got {hide:g}")
     n_repeats, k = check_integer("n_repeats", n_repeats), check_integer("n_neighbors", n_neighbors)
     gamma, standardize = check_gamma(gamma), check_flag("standardize", standardize)
-    rng, n_threads = as_generator(random_state), resolve_threads(n_threads)
+    # A stream of its own: whoever made the holes may have drawn them from the same seed.
+    rng = np.random.default_rng([as_seed(random_state), *b"compare"])
+    n_threads = resolve_threads(n_threads)
     table = as_table(X, keep_sparse=True, implicit=implicit)
     table = table.transposed() if between == "columns" else table
     check_values(table, metric)

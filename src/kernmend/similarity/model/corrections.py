@@ -21,14 +21,18 @@ class Link:
     For binary data the result is a calibrated probability.
     """
 
-    clip: bool
+    clip_low: bool = True
+    clip_high: bool = True
     bend: np.ndarray | None = None
 
     def __call__(self, predicted: np.ndarray, columns: Columns) -> np.ndarray:
         if self.bend is not None:
             shift = np.interp(_position(predicted, columns), _KNOTS, self.bend)
             predicted = predicted + (columns.high - columns.low) * shift
-        return np.clip(predicted, columns.low, columns.high) if self.clip else predicted
+        low, high = columns.low, columns.high
+        return np.clip(
+            predicted, low if self.clip_low else -np.inf, high if self.clip_high else np.inf
+        )
 
 
 def fit_link(held: HeldOut, standard: np.ndarray, columns: Columns, binary: bool) -> Link:
@@ -39,13 +43,14 @@ def fit_link(held: HeldOut, standard: np.ndarray, columns: Columns, binary: bool
         linked = columns.standardise(link(predicted, columns))
         return float(held.weights @ (linked - held.values) ** 2)
 
-    plain = Link(clip=binary or error(Link(True)) <= error(Link(False)))
+    clips = (True,) if binary else (True, False)
+    plain = min((Link(low, high) for low in clips for high in clips), key=error)
     position = _position(predicted, columns)
     basis = np.column_stack([np.interp(position, _KNOTS, hat) for hat in np.eye(len(_KNOTS))])
     basis *= ((columns.high - columns.low) / columns.scale)[:, None]
     gram = (basis.T * held.weights) @ basis
     gram += np.eye(len(_KNOTS)) * (_PSEUDO_CELLS * np.trace(gram) / len(basis) + 1e-12)
-    bent = Link(True, np.linalg.solve(gram, (basis.T * held.weights) @ (held.values - standard)))
+    bent = Link(bend=np.linalg.solve(gram, (basis.T * held.weights) @ (held.values - standard)))
     # Akaike's criterion: each knot has to earn its place.
     return bent if error(bent) * (1 + 2 * len(_KNOTS) / _worth(held)) < error(plain) else plain
 

@@ -18,6 +18,7 @@ from kernmend.similarity.model.predictor import (
     fit_predictor,
     sample_rows,
 )
+from kernmend.similarity.model.sizes import SizedPredictor, fit_directions
 from kernmend.similarity.model.vectors import Geometry, Vectors, rbf_spread, similarities
 from kernmend.similarity.pairwise import default_gamma
 
@@ -54,7 +55,7 @@ class ModelEstimate:
         require_memory(needed, memory_limit, "The model estimate", "pass fewer rows or columns")
         # The fit waits for the first missing cell, which complete data may never bring.
         sample = sample_rows(self.layout.split(table, slice(None))[0], seed)
-        self._model: Predictor | np.ndarray = sample
+        self._model: Predictor | SizedPredictor | np.ndarray = sample
         self._geometry = Geometry(metric, self.dtype, self.layout.n_features, self.layout.rest)
         if metric == "rbf":
             self._geometry = replace(self._geometry, gamma=gamma, origin=_middle(sample))
@@ -132,7 +133,7 @@ class ModelEstimate:
         if np.isnan(block).any():
             predictor = self.predictor(n_threads)
             block, spread = predictor.complete(block, n_threads)
-            if self.gamma is not None:
+            if self.gamma is not None and isinstance(predictor, Predictor):
                 spread = rbf_spread(spread, self.gamma, predictor.columns.scale)
         if self.layout.rest is not None:
             stored, spread_outside = self.layout.rest.complete(outside)
@@ -140,11 +141,15 @@ class ModelEstimate:
         with np.errstate(over="ignore", under="ignore"):
             return self._geometry.vectors(block, stored, spread)
 
-    def predictor(self, n_threads: int) -> Predictor:
+    def predictor(self, n_threads: int) -> Predictor | SizedPredictor:
         """Return the fitted model of the cells."""
         model = self._model
         if isinstance(model, np.ndarray):
-            model = self._model = fit_predictor(model, self._binary, self._seed, n_threads)
+            if self.metric in ("cosine", "pearson") and not self._binary:
+                model = fit_directions(model, self.metric == "pearson", self._seed, n_threads)
+            else:
+                model = fit_predictor(model, self._binary, self._seed, n_threads)
+            self._model = model
         return model
 
     def _compare(self, down: Vectors, across: Vectors, out: np.ndarray, n_threads: int) -> None:

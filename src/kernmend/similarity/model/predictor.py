@@ -22,13 +22,18 @@ _CELLS_PER_BATCH = 2**22
 
 @dataclass(frozen=True)
 class Predictor:
-    """Column means, improved by an `ensemble` over the `modelled` columns where there is one."""
+    """Column means, improved by an `ensemble` over the `modelled` columns where there is one.
+
+    An error along a row does not turn it. If `across` is "plain" or "centred", only the error
+    across the row, or across the centred row, counts as its uncertainty.
+    """
 
     columns: Columns
     binary: bool
     modelled: np.ndarray
+    across: str | None = None
     ensemble: Ensemble | None = None
-    link: Link = Link(clip=True)  # noqa: RUF009  (frozen)
+    link: Link = Link()  # noqa: RUF009  (frozen)
     variance_terms: np.ndarray | None = None
 
     def complete(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +60,7 @@ class Predictor:
         filled = np.where(missing, self.columns.centre.astype(values.dtype), values)
         weights = (self.columns.scale / unit) ** 2
         if self.ensemble is None:
-            return filled, unit * np.sqrt(missing @ weights)
+            return filled, unit * np.sqrt(self._counted(missing, filled) @ weights)
         columns, model = self.columns[self.modelled], self.ensemble.model
         open_cells = missing[:, self.modelled]
         cells = Cells.observed_in(columns.standardise(values[:, self.modelled]), n_threads)
@@ -68,22 +73,42 @@ class Predictor:
             chances = np.where(missing, filled, 0)
             return filled, np.sqrt(np.sum(chances * (1 - chances), axis=1, dtype=np.float64))
         own, others = weights[self.modelled], ~self.modelled
+        counted = self._counted(missing, filled)
+        open_cells = counted[:, self.modelled]
         variance = open_cells @ (own * model.residuals)
         variance += model.unexplained_share(scores) * (open_cells @ (own * _explained(model)))
         variance *= _erratic_signs(model, cells, scores, own) @ self.variance_terms
-        return filled, unit * np.sqrt(variance + missing[:, others] @ weights[others])
+        return filled, unit * np.sqrt(variance + counted[:, others] @ weights[others])
+
+    def _counted(self, missing: np.ndarray, filled: np.ndarray) -> np.ndarray:
+        """Return the share of each cell's variance that counts."""
+        if self.across is None:
+            return missing
+        rows = filled.astype(np.float64)
+        if self.across == "centred":
+            rows -= rows.mean(axis=1, keepdims=True)
+        lengths = np.hypot.reduce(rows, axis=1, keepdims=True)
+        return missing * (1 - np.minimum((rows / np.where(lengths > 0, lengths, 1)) ** 2, 1))
 
 
-def fit_predictor(values: np.ndarray, binary: bool, seed: int, n_threads: int) -> Predictor:
-    """Fit a table in which every column has an observed cell."""
+def fit_predictor(
+    values: np.ndarray,
+    binary: bool,
+    seed: int,
+    n_threads: int,
+    *,
+    across: str | None = None,
+    quick: bool = False,
+) -> Predictor:
+    """Fit a table in which every column has an observed cell; if `quick`, the smallest model."""
     rng = np.random.default_rng(seed)
     columns = describe_columns(values, binary)
     # Columns far smaller than the largest could not move the affinity, nor be weighed against it.
     modelled = columns.scale > 1e-12 * columns.scale.max()
-    plain = Predictor(columns, binary, modelled)
+    plain = Predictor(columns, binary, modelled, across)
     if len(values) < 2 or modelled.sum() < 2:
         return plain
-    training, rows, at, hidden = _hold_out(values, modelled, rng)
+    training, rows, at, hidden = hold_out(values, modelled, rng)
     if len(rows) < _FEWEST_HELD_OUT:
         return plain
     # Centres and ranges that knew the held-out cells would flatter the simplest model.
@@ -94,7 +119,9 @@ def fit_predictor(values: np.ndarray, binary: bool, seed: int, n_threads: int) -
     cells = Cells.observed_in(blind.standardise(training[:, modelled]), n_threads)
     del training
     with blas_threads(1):
-        ensemble, scores, predicted = select_ensemble(cells, held, _noise_rules(weights), rng)
+        ensemble, scores, predicted = select_ensemble(
+            cells, held, _noise_rules(weights), rng, quick
+        )
         link, model = fit_link(held, predicted, at_cell, binary), ensemble.model
         linked = at_cell.standardise(link(at_cell.restore(predicted), at_cell))
         open_share = model.unexplained_share(scores)[rows]
@@ -105,7 +132,7 @@ def fit_predictor(values: np.ndarray, binary: bool, seed: int, n_threads: int) -
         if len(rows) >= _SHARE_WORTH_A_REFIT * len(cells.values):
             cells = Cells.observed_in(columns[modelled].standardise(values[:, modelled]), n_threads)
             ensemble = ensemble.refitted(cells, scores)
-    return Predictor(columns, binary, modelled, ensemble, link, terms)
+    return replace(plain, ensemble=ensemble, link=link, variance_terms=terms)
 
 
 def sample_rows(values: np.ndarray, seed: int) -> np.ndarray:
@@ -117,7 +144,7 @@ def sample_rows(values: np.ndarray, seed: int) -> np.ndarray:
     return values[np.union1d(rows, np.isnan(values[:, left_out]).argmin(axis=0))]
 
 
-def _hold_out(
+def hold_out(
     values: np.ndarray, modelled: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the table less some cells, and their rows, positions among `modelled`, and values."""

@@ -41,13 +41,14 @@ class _Trial:
 
 
 def select_ensemble(
-    cells: Cells, held: HeldOut, rules: list[NoiseRule], rng: np.random.Generator
+    cells: Cells, held: HeldOut, rules: list[NoiseRule], rng: np.random.Generator, quick: bool
 ) -> tuple[Ensemble, Scores, np.ndarray]:
     """Return the best ensemble, its global scores and its prediction of the held-out cells."""
-    best = _select_global(cells, held, rules, rng)
+    best = _select_global(cells, held, rules, _RANKS[:1] if quick else _RANKS, rng)
     ensemble, scores = Ensemble(best.model, _axes(best), best.rule), best.model.infer(cells)
     predictions = [held.predict(best.model, scores.means)]
-    mixtures = _add_mixtures(cells, held, ensemble, ensemble.embed(scores), predictions, rng)
+    embedding = ensemble.embed(scores)
+    mixtures = [] if quick else _add_mixtures(cells, held, ensemble, embedding, predictions, rng)
     weights, predicted = held.blend(predictions)
     used = [mixture for mixture, weight in zip(mixtures, weights[1:], strict=True) if weight > 0]
     weights = np.concatenate([weights[:1], weights[1:][weights[1:] > 0]])
@@ -62,10 +63,14 @@ def _axes(trial: _Trial) -> np.ndarray:
 
 
 def _select_global(
-    cells: Cells, held: HeldOut, rules: list[NoiseRule], rng: np.random.Generator
+    cells: Cells,
+    held: HeldOut,
+    rules: list[NoiseRule],
+    ranks: tuple[int, ...],
+    rng: np.random.Generator,
 ) -> _Trial:
     n, d = cells.matrix.shape
-    first, *higher = sorted({min(rank, n - 1, d - 1) for rank in _RANKS})
+    first, *higher = sorted({min(rank, n - 1, d - 1) for rank in ranks})
     trials = (_fit_global(cells, held, first, rule, rng) for rule in rules)
     best = min(trials, key=lambda trial: trial.error)
     for rank in higher:
