@@ -5,7 +5,7 @@ TESTS ?=
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard _ext/*)
 
-.PHONY: demo test dev lint bench sanitize dist reproduce clean
+.PHONY: demo test dev lint bench sanitize fuzz dist reproduce clean
 
 demo: .venv/.has-sklearn
 	$(BIN)/kernmend demo
@@ -42,6 +42,10 @@ sanitize: .venv/.has-test
 	    grep -F "$(SANITIZED)/lib"
 	$(UNDER_SANITIZERS) $(BIN)/pytest -q --capture=sys \
 	    -W error::pytest.PytestUnraisableExceptionWarning $(TESTS)
+
+# Ten minutes by default. Options go in FUZZ, as in: make fuzz FUZZ="--seconds 60 --seed 0"
+fuzz: .venv/.has-test
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python fuzz/fuzz_files.py $(FUZZ)
 
 # Options go in REPRODUCE, as in: make reproduce REPRODUCE="--size 2000 --only affinities"
 reproduce: .venv/.has-all

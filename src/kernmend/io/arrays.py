@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from kernmend._base.memory import require_memory
-from kernmend.io.dataset import Dataset
+from kernmend.calibration.saving import NPZ_VERSION
+from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.options import ReadOptions
 from kernmend.io.source import Source, damaged_as_error, list_archive
 from kernmend.io.wording import listing, quote
@@ -38,6 +40,8 @@ def read_npz(source: Source, options: ReadOptions) -> Dataset:
             return Dataset(_read_sparse(stream))
         with damaged_as_error("an .npz file"):
             archive = np.load(stream, allow_pickle=False)
+        if options.part is None and "kernmend_affinity" in sizes:
+            return _read_affinity(archive)
         key = _choose_key(archive, options)
         with damaged_as_error("an .npz file"):
             values = archive[key]
@@ -62,6 +66,26 @@ def _choose_key(archive: Any, options: ReadOptions) -> str:
     if len(tables) != 1:
         raise ValueError(f"pass --key to choose one of the arrays {known}")
     return str(tables[0])
+
+
+def _read_affinity(archive: Any) -> Dataset:
+    """Read what `Affinity.save` wrote: labels, and the matrix or its factor."""
+    with damaged_as_error("a saved affinity"):
+        if int(archive["kernmend_affinity"]) != NPZ_VERSION:
+            raise ValueError("another version of kernmend wrote it")
+        stored = {key: archive[key] for key in archive.files}
+        values = _checked(stored["matrix" if "matrix" in stored else "factor"])
+    if "matrix" not in stored:
+        needed = values.itemsize * len(values) ** 2
+        require_memory(needed, None, "The matrix of this factor", "use the factor from Python")
+        with damaged_as_error("a saved affinity"):
+            values = values @ values.T
+            np.clip(values, stored["lower"], stored["upper"], out=values)
+            np.fill_diagonal(values, stored["diagonal"])
+    if np.shape(stored.get("labels", ())) != (len(values),):
+        return Dataset(values)
+    labels = TextColumn("", 0, pd.Series(stored["labels"].astype(str)))
+    return Dataset(values, None, [labels], labels)
 
 
 def _read_sparse(stream: Any) -> sparse.csr_array:

@@ -103,7 +103,7 @@ def _find_codes(table: _Cells) -> NDArray[np.bool_]:
     is_code = table.matching(r"^0\d+$").any(axis=0) & (table.kinds <= Kind.NUMBER).all(axis=0)
     # Where all are padded, that is the file's way of writing numbers.
     has_numbers = (table.kinds >= Kind.NUMBER).any(axis=0)
-    return is_code & bool((has_numbers & ~is_code).any())
+    return np.asarray(is_code & (has_numbers & ~is_code).any())
 
 
 def _first_column_labels_matrix(table: _Cells) -> bool:

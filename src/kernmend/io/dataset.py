@@ -49,6 +49,21 @@ class Dataset:
             return None
         return self.id_column.cells.astype("string").fillna("").tolist()
 
+    def all_names(self, numeric_names: list[str]) -> list[str]:
+        """Return these names with those of the text columns in their places."""
+        names = list(numeric_names)
+        for column in self.text_columns:
+            names.insert(column.position, column.name)
+        return names
+
+    def labels(self, axis: str) -> TextColumn | None:
+        """Return the labels of the "rows" or the "columns", or None if the file has none."""
+        if axis == "rows":
+            return self.id_column
+        return (
+            None if self.column_names is None else TextColumn("", 0, pd.Series(self.column_names))
+        )
+
     def labelled(self) -> Any:
         """Return the numbers as a data frame if they have any labels, or else as they are."""
         if self.column_names is None and self.id_column is None:

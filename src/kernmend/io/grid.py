@@ -55,7 +55,7 @@ class Grid:
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         """Mark the cells that match a regular expression."""
         marks = np.zeros(self.kinds.shape, bool)
-        marks[np.arange(marks.shape[1]) < self.lengths[:, None]] = matches(self.cells, pattern)
+        marks[np.arange(self.kinds.shape[1]) < self.lengths[:, None]] = matches(self.cells, pattern)
         return marks
 
     def indent(self, rows: Indices, first: int, shifts: Indices) -> None:

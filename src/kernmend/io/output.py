@@ -44,14 +44,12 @@ def columns_output(names: list[str] | None, parts: Sequence[Part]) -> Output:
 def table_output(dataset: Dataset, values: np.ndarray) -> Output:
     """Lay out new values in place of a dataset's numbers, between its text columns."""
     parts: list[Part] = []
-    names = None if dataset.column_names is None else list(dataset.column_names)
+    names = None if dataset.column_names is None else dataset.all_names(dataset.column_names)
     start = 0
     for n_before, column in enumerate(dataset.text_columns):
         stop = column.position - n_before
         parts += [values[:, start:stop], column.cells]
         start = stop
-        if names is not None:
-            names.insert(column.position, column.name)
     parts.append(values[:, start:])
     return columns_output(names, [part for part in parts if part.size])
 
@@ -66,6 +64,14 @@ def matrix_output(n: int, panel: Callable[[int, int], Any], labels: TextColumn |
         (n, n + 1),
         lambda start, stop: [text.iloc[start:stop], panel(start, stop)],
     )
+
+
+def neighbors_output(
+    indices: np.ndarray, values: np.ndarray, value_name: str, labels: TextColumn | None
+) -> Output:
+    """Lay out each row's neighbours, given as two n x k arrays, as an edge list."""
+    sources = np.repeat(np.arange(len(indices)), indices.shape[1])
+    return edges_output(sources, indices.ravel(), values.ravel(), value_name, labels)
 
 
 def edges_output(

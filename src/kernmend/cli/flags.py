@@ -1,0 +1,189 @@
+"""The options of all commands, by their names in the library.
+
+No flag has a default here: one that is not given is not passed on, so the library's own holds.
+"""
+
+import argparse
+import json
+from typing import Any
+
+from kernmend.similarity import METRICS
+
+
+def number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError(text)
+    return int(text)
+
+
+def setting(text: str) -> tuple[str, Any]:
+    name, value = text.split("=", 1)
+    try:
+        return name.replace("-", "_"), json.loads(value.lower())
+    except ValueError:
+        return name.replace("-", "_"), value
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def delimiter(text: str) -> str:
+    spelled = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+    return spelled.get(text, text)
+
+
+def _value(kind: Any, metavar: Any, help: str, **more: Any) -> dict[str, Any]:
+    return {"type": kind, "metavar": metavar, "help": help, **more}
+
+
+def _choice(choices: str, help: str) -> dict[str, Any]:
+    """The first choice is the default."""
+    return {"choices": choices.split(), "help": f"{help} (default: {choices.split()[0]})"}
+
+
+def _switch(help: str) -> dict[str, Any]:
+    return {"action": "store_true", "help": help}
+
+
+def _toggle(help: str) -> dict[str, Any]:
+    return {"action": argparse.BooleanOptionalAction, "help": help}
+
+
+Flags = dict[str, dict[str, Any]]
+
+READING: Flags = {
+    "delimiter": _value(delimiter, "CHAR", "one character, 'tab' or 'space'"),
+    "decimal": {"choices": [".", ","], "metavar": "MARK", "help": "the decimal mark, . or ,"},
+    "encoding": _value(str, "NAME", "such as cp1251 or shift_jis"),
+    "header": _toggle("whether the first row names the columns"),
+    "skip_rows": _value(count, "N", "lines above the table"),
+    "skip_footer": _value(count, "N", "non-empty rows below the table"),
+    "pad_rows": _switch("take the cells that a short row lacks as missing"),
+    "missing": _value(
+        str, "TEXT", "another spelling of a missing cell; repeatable", action="append"
+    ),
+    "id_column": _value(str, "COLUMN", "name or position (from 1) of the row labels"),
+    "text_columns": _value(names, "A,B", "columns that are not data", action="extend"),
+    "number_columns": _value(names, "A,B", "columns that are data", action="extend"),
+    "sheet": _value(str, "NAME", "the sheet of a workbook"),
+    "key": _value(str, "NAME", "the array of an .npz file"),
+}
+
+OUTPUT: Flags = {
+    "output": _value(
+        str,
+        "OUT",
+        ".csv, .tsv, .libsvm (each also .gz), .xlsx, .parquet, .npy or .npz "
+        "(default: CSV on standard output)",
+    ),
+    "quiet": _switch("report only warnings and errors"),
+}
+
+SHARED: Flags = {
+    "plot": _value(str, "FILE", "also draw the result, as .png, .svg or .pdf"),
+    "neighbors": _value(count, "K", "write each row's K nearest as an edge list instead"),
+    "progress": _toggle("draw a progress bar (default: on a terminal)"),
+    "between": _choice("rows columns", "what to compare"),
+    "implicit": _choice("zero missing", "what an absent cell of a sparse file is"),
+    "tol": _value(float, "X", "relative accuracy to aim for"),
+    "max_iter": _value(int, "N", "the most iterations"),
+    "random_state": _value(int, "SEED", "seed of all random choices"),
+    "n_threads": _value(int, "N", "threads to use (default: all cores)"),
+    "memory_limit": _value(str, "SIZE", "such as 4GB (default: what is available)"),
+    "gamma": _value(float, "X", "rbf is exp(-gamma d^2) (default: from the median distance)"),
+    "standardize": _toggle("put all columns on one scale first"),
+    "n_neighbors": _value(int, "K", "neighbours per node in the graphs"),
+    "graph_from": _choice("em shared", "build the graphs from a Gaussian fill or shared cells"),
+    "row_graph": _value(str, "FILE", "square matrix of edge weights between the rows"),
+    "column_graph": _value(str, "FILE", "the same between the columns"),
+    "metric": _choice(" ".join(METRICS), "the affinity of two rows"),
+}
+
+
+def shared(wanted: str) -> Flags:
+    """Return some of the flags that several commands have."""
+    return {name: SHARED[name] for name in wanted.split()}
+
+
+ESTIMATE: Flags = {
+    **shared("metric between implicit gamma"),
+    "estimator": _choice("calibrated pairwise model", "how to deal with missing cells"),
+    "bounds": _value(number_or_word, "B", "range (default), tight, or LOWER UPPER", nargs="+"),
+    "value_range": _value(float, ("LOW", "HIGH"), "what a missing cell can be", nargs=2),
+    "min_overlap": _value(int, "N", "fewer shared features leave a pair undefined"),
+    "dtype": {"choices": ["float32", "float64"], "help": "precision of the computation"},
+}
+
+BOX: Flags = {
+    "lower": _value(number_or_word, "X|FILE", "least value of an entry"),
+    "upper": _value(number_or_word, "X|FILE", "greatest value of an entry"),
+    "symmetrize": _switch("average the two triangles if they differ"),
+}
+
+SOLVER: Flags = {
+    "diagonal": _value(number_or_word, "D", "keep, free, or a number"),
+    "fixed": _value(str, "FILE", "matrix with 1 or TRUE for each entry to keep"),
+    "weights": _value(str, "FILE", "matrix of weights for the squared changes"),
+    "unknown": _value(number_or_word, "U", "an unknown entry is: mean (default), free, a number"),
+    "min_eigenvalue": _value(float, "X", "above 0, Cholesky of the result succeeds"),
+    "method": _choice("auto dykstra newton factored cyclic parallel", "the solver"),
+    "method_options": _value(setting, "NAME=VALUE", "such as rank=50; repeatable", action="append"),
+    "n_blocks": _value(int, "N", "blocks per round of cyclic and parallel"),
+    **shared("tol max_iter random_state n_threads memory_limit"),
+    "scheduler": _value(str, "ADDRESS", "run on the Dask cluster with this scheduler"),
+    "checkpoint": _value(str, "FILE", "save progress here; the same command resumes from it"),
+    **shared("progress neighbors plot"),
+}
+
+IMPUTE: Flags = {
+    "method": _choice("auto kriging idw graph pyramid em knn mean mode zero", "the imputer"),
+    **shared("standardize n_neighbors row_graph column_graph implicit"),
+    **shared("random_state n_threads memory_limit progress"),
+}
+
+COCLUSTER: Flags = {
+    "gamma_rows": _value(float, "X", "cost of distinct rows: more gives fewer", required=True),
+    "gamma_columns": _value(float, "X", "cost of distinct columns", required=True),
+    "result": _choice("smooth filled labels", "what to write"),
+    "convex": _switch("convex biclustering, for a table without holes"),
+    "solver": _choice("auto fusion dual", "the solver"),
+    **shared("n_neighbors graph_from row_graph column_graph implicit"),
+    **shared("tol max_iter n_threads progress plot"),
+}
+
+MULTISCALE: Flags = {
+    "result": _choice("distances affinity graph scales", "what to write"),
+    "alpha": _value(float, "X", "a scale weighs (gamma_rows gamma_columns)^X (default: -0.5)"),
+    **shared("between standardize n_neighbors graph_from row_graph column_graph implicit"),
+    **shared("n_threads progress neighbors plot"),
+}
+
+CLUSTER: Flags = {
+    "n_clusters": _value(int, "K", "how many clusters to find", required=True),
+    "method": _choice("kriging auto idw graph pyramid em knn mean mode zero", "the imputer"),
+    **shared("between standardize implicit random_state n_threads memory_limit progress plot"),
+}
+
+COMPARE: Flags = {
+    "task": _choice("affinity impute", "rank the estimators of affinity, or the imputers"),
+    "labels": _value(str, "COLUMN", "a column of classes, to score accuracy by"),
+    "methods": _value(names, "A,B", "the estimators or imputers to rank", action="extend"),
+    "hide": _value(float, "SHARE", "share of the observed cells to hide (default: 0.2)"),
+    "n_repeats": _value(int, "N", "how often to hide and score (default: 3)"),
+    "n_neighbors": _value(int, "K", "neighbours to score recall on (default: 10)"),
+    "max_rows": _value(int, "N", "sample this many rows of a larger table (default: 2000)"),
+    **shared("metric between gamma standardize implicit random_state n_threads plot"),
+}
+
+DEMO: Flags = {
+    "hidden": _value(float, "SHARE", "share of the pixels to hide (default: 0.7)"),
+    **shared("random_state plot"),
+}

@@ -1,0 +1,144 @@
+"""The commands whose subject is a square matrix: affinity, calibrate and diagnose."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import kernmend as km
+from kernmend._base.errors import import_optional
+from kernmend.cli.console import Console
+from kernmend.cli.job import Job
+from kernmend.io.dataset import TextColumn
+from kernmend.io.output import columns_output, matrix_output, neighbors_output
+from kernmend.io.wording import counted
+
+_ESTIMATE_OPTIONS = ("metric", "between", "implicit", "min_overlap", "dtype", "n_threads")
+_DIAGNOSIS = (
+    *("is_psd", "min_eigenvalue", "n_negative"),
+    *("asymmetry", "n_unknown", "min_entry", "max_entry"),
+)
+
+
+def affinity(arguments: dict[str, Any], console: Console) -> None:
+    """Estimate the affinities between the rows or columns of a table."""
+    job = Job(arguments, console)
+    options, k = job.options, job.options.pop("neighbors", None)
+    if "bounds" in options:
+        options["bounds"] = _bounds(options["bounds"])
+    if "value_range" in options:
+        options["value_range"] = tuple(options["value_range"])
+    table = job.read_table()
+    with _solver_options(job):
+        result = km.affinity(table.labelled(), **options)
+        _write(job, result, table.labels(options.get("between", "rows")), k)
+        console.say(_summary(result))
+        if job.picture:
+            same = {name: options[name] for name in _ESTIMATE_OPTIONS if name in options}
+            with warnings.catch_warnings(action="ignore"):  # They have been given once.
+                before = km.affinity(table.values, estimator="pairwise", gamma=result.gamma, **same)
+            _draw(job, before, result)
+
+
+def calibrate(arguments: dict[str, Any], console: Console) -> None:
+    """Repair a matrix."""
+    job = Job(arguments, console)
+    k = job.options.pop("neighbors", None)
+    matrix = job.read_matrix()
+    job.load_option("lower", blank=-np.inf)
+    job.load_option("upper", blank=np.inf)
+    with _solver_options(job):
+        result = km.calibrate(matrix.labelled(), **job.options)
+        _write(job, result, matrix.id_column, k)
+        console.say(f"{_summary(result)}; distance from the input {result.distance:.7g}")
+        if job.picture:
+            _draw(job, matrix.values, result)
+
+
+def diagnose(arguments: dict[str, Any], console: Console) -> None:
+    """Describe a matrix, as a table with one row."""
+    job = Job(arguments, console)
+    matrix = job.read_matrix()
+    found = km.diagnose(matrix.labelled())
+    values = [getattr(found, name) for name in _DIAGNOSIS]
+    parts = [pd.Series([v]) if isinstance(v, bool) else np.array([[v]]) for v in values]
+    job.write(columns_output(list(_DIAGNOSIS), parts))
+    console.say(
+        f"{'Positive' if found.is_psd else 'Not positive'} semi-definite: "
+        f"{counted(found.n_negative, 'negative eigenvalue')}, lowest {found.min_eigenvalue:.3g}"
+    )
+    if job.picture:
+        with job.picture.panels() as (ax,):
+            job.picture.plot.spectrum(matrix.values, ax=ax)
+
+
+def _bounds(given: list[float | str]) -> Any:
+    if given in (["range"], ["tight"]):
+        return given[0]
+    if len(given) != 2 or any(isinstance(bound, str) for bound in given):
+        raise ValueError("--bounds takes 'range', 'tight' or two numbers, and comes after FILE")
+    return tuple(given)
+
+
+@contextmanager
+def _solver_options(job: Job) -> Iterator[None]:
+    """Give the solver's flags their library form. A cluster stays connected while writing."""
+    options = job.options
+    job.load_option("weights")
+    job.load_option("fixed", blank=0)
+    if "fixed" in options:
+        if not np.isin(np.asarray(options["fixed"]), (0, 1)).all():
+            raise ValueError("--fixed needs a matrix of 0 and 1, or of FALSE and TRUE")
+        options["fixed"] = options["fixed"].astype(bool)
+    if "method_options" in options:
+        options["method_options"] = dict(options["method_options"])
+    if options.get("diagonal") in ("free", "none", "None"):
+        options["diagonal"] = None
+    if options.get("estimator", "calibrated") == "calibrated":
+        job.show_progress()
+    if "scheduler" not in options:
+        yield
+        return
+    distributed = import_optional("distributed", "dask")
+    with distributed.Client(options.pop("scheduler"), set_as_default=False) as client:
+        options["client"] = client
+        yield
+
+
+def _write(job: Job, result: Any, labels: TextColumn | None, k: int | None) -> None:
+    if k is not None:
+        names = None if job.format == ".npy" else labels
+        indices, values = result.neighbors(k)
+        job.write(neighbors_output(indices, values, "affinity", names))
+    elif job.format in (".npy", ".npz"):
+        result.save(job.output)
+    else:
+        job.write(matrix_output(result.shape[0], result.rows, labels))
+
+
+def _summary(result: Any) -> str:
+    facts = [f"{result.shape[0]:,} x {result.shape[0]:,}", f"method {result.method}"]
+    if result.n_iter:
+        ending = "converged in" if result.converged else "NOT converged after"
+        facts.append(f"{ending} {counted(result.n_iter, 'iteration')}")
+    if result.gain:
+        surely = "at least" if result.gain_certified else "about"
+        facts.append(f"{surely} {result.gain:.4g} of squared error removed")
+    if result.gamma is not None:
+        facts.append(f"gamma {result.gamma:.6g}")
+    if result.method in ("cyclic", "parallel", "pairwise"):
+        facts.append("need not be positive semi-definite")
+    return f"Result: {'; '.join(facts)}"
+
+
+def _draw(job: Job, before: Any, result: Any) -> None:
+    assert job.picture is not None
+    with job.picture.panels(2 if len(result.history) > 1 else 1) as axes:
+        job.picture.plot.spectrum(
+            before, None if result.method == "pairwise" else result, ax=axes[0]
+        )
+        for ax in axes[1:]:
+            job.picture.plot.convergence(result, ax=ax)

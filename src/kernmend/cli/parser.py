@@ -1,0 +1,96 @@
+"""The commands, and how their arguments are parsed."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from kernmend._base.config import __version__
+from kernmend.cli import flags
+
+_SHORT = {"output": "-o", "quiet": "-q", "n_clusters": "-k"}
+_NEGATIVE = re.compile(r"-(inf|[\d.]+e[+-]?\d+)", re.IGNORECASE)
+_STATUS = "Exit status: 0 done, 2 bad input, 3 not converged."
+
+# name, module, what it does, its own flags
+_FILE_COMMANDS = (
+    (
+        "affinity",
+        "matrices",
+        "valid affinities between the rows of a table",
+        flags.ESTIMATE | flags.SOLVER,
+    ),
+    (
+        "calibrate",
+        "matrices",
+        "the nearest positive semi-definite matrix",
+        flags.BOX | flags.SOLVER,
+    ),
+    ("diagnose", "matrices", "what is wrong with a matrix", flags.shared("plot")),
+    ("impute", "tables", "fill the missing cells of a table", flags.IMPUTE),
+    ("cocluster", "tables", "cluster the rows and columns together", flags.COCLUSTER),
+    ("multiscale", "tables", "distances from co-clusterings at all scales", flags.MULTISCALE),
+    ("cluster", "tables", "cluster the rows or the columns", flags.CLUSTER),
+    ("compare", "tables", "rank the methods on your own table", flags.COMPARE),
+)
+
+
+class UsageError(Exception):
+    """The arguments make no valid command."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def parse_arguments(argv: Sequence[str]) -> dict[str, Any]:
+    """Return the options that were given, with `run` ("module:function") and all `flags`."""
+    parser = _build_parser()
+    arguments = vars(parser.parse_args([_respelled(argument) for argument in argv] or ["--help"]))
+    del arguments["command"]
+    return arguments
+
+
+def _respelled(argument: str) -> str:
+    if _NEGATIVE.fullmatch(argument):
+        return " " + argument  # or argparse would take -1e-3 for a flag
+    if argument.startswith("--"):  # --max_iter, as the library spells it
+        flag, equals, value = argument.partition("=")
+        return flag.replace("_", "-") + equals + value
+    return argument
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    description = "Trustworthy affinities from data with missing values."
+    parser = _Parser(prog="kernmend", description=description, epilog=_STATUS)
+    parser.add_argument("--version", action="version", version=f"kernmend {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module, summary, own in _FILE_COMMANDS:
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary.capitalize()}.",
+            usage="%(prog)s FILE [-o OUT] [options]",
+            prog=f"kernmend {name}",
+            epilog=_STATUS,
+        )
+        formats = "CSV, TSV, .xlsx, Parquet, .npy, .npz or LIBSVM; - is standard input"
+        command.add_argument("file", metavar="FILE", nargs="?", default=None, help=formats)
+        _add_flags(command, flags.OUTPUT | own)
+        _add_flags(command.add_argument_group("reading (detected unless given)"), flags.READING)
+        command.set_defaults(run=f"{module}:{name}", flags=set(own))
+    summary = "hide pixels of handwritten digits, and see what calibration recovers"
+    demo = commands.add_parser("demo", help=summary, description=f"{summary.capitalize()}.")
+    _add_flags(demo, flags.DEMO)
+    demo.set_defaults(run="demo:demo", flags=set(flags.DEMO))
+    return parser
+
+
+def _add_flags(parser: Any, wanted: flags.Flags) -> None:
+    for name, settings in wanted.items():
+        short = [_SHORT[name]] if name in _SHORT else []
+        parser.add_argument(*short, "--" + name.replace("_", "-"), **settings)
