@@ -1,0 +1,9 @@
+"""scikit-learn estimators. They need the `sklearn` extra."""
+
+from kernmend._base.errors import import_optional
+
+import_optional("sklearn", "sklearn")
+
+from kernmend.sklearn.kernel import AffinityKernel  # noqa: E402
+
+__all__ = ["AffinityKernel"]

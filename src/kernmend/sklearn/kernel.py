@@ -1,0 +1,254 @@
+"""A transformer from rows with missing cells to a precomputed kernel."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kernmend._affinity import affinity
+from kernmend._base.errors import DataWarning, warn
+from kernmend._base.options import RandomState, check_choice, check_number
+from kernmend._base.tables import Table, as_table
+from kernmend._base.threads import blas_threads, resolve_threads
+from kernmend.calibration.new_rows import RowSpace
+from kernmend.matrices.base import bands
+from kernmend.matrices.computed import ComputedMatrix
+from kernmend.similarity import PairwiseEstimate, cells, metric_range, pairwise_estimate
+from kernmend.similarity.metrics import check_values
+from kernmend.similarity.model import ModelEstimate, fit_model, warn_of_assumptions
+
+_CELLS_PER_BATCH = 1 << 22
+_CALIBRATION_OPTIONS = ("bounds", "value_range", "method", "tol", "max_iter", "random_state")
+
+
+class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Affinities of rows with missing cells to the training rows.
+
+    The output feeds ``SVC(kernel="precomputed")`` or ``KernelPCA(kernel="precomputed")``. New
+    rows need no refit. A row that equals a training row, holes included, is that sample: it gets
+    its row of `kernel_`.
+
+    Parameters
+    ----------
+    metric : {"cosine", "jaccard", "inner", "pearson", "rbf"}
+    estimator : {"calibrated", "pairwise", "model"}
+        As in `kernmend.affinity`. The "pairwise" kernel need not be positive semi-definite.
+    bounds : "range", "tight" or (lower, upper)
+        For "calibrated". Your own must be two numbers. New rows keep to those, or else to the
+        metric's range.
+    gamma, value_range, min_overlap, implicit
+        As in `kernmend.affinity`.
+    binarize : float, optional
+        Count values above this as 1 and the others as 0. Without it, "jaccard" refuses others.
+    method, tol, max_iter, random_state, n_threads
+        As in `kernmend.calibrate`.
+
+    Attributes
+    ----------
+    kernel_ : ndarray of shape (n_samples, n_samples)
+        The affinities between the training rows.
+    gamma_ : float or None
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.svm import SVC
+    >>> model = make_pipeline(AffinityKernel("rbf"), SVC(kernel="precomputed"))
+    """
+
+    def __init__(
+        self,
+        metric: str = "cosine",
+        *,
+        estimator: str = "calibrated",
+        bounds: Any = "range",
+        gamma: float | None = None,
+        value_range: tuple[float, float] | None = None,
+        min_overlap: int = 1,
+        implicit: str = "zero",
+        binarize: float | None = None,
+        method: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        random_state: RandomState = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self.metric = metric
+        self.estimator = estimator
+        self.bounds = bounds
+        self.gamma = gamma
+        self.value_range = value_range
+        self.min_overlap = min_overlap
+        self.implicit = implicit
+        self.binarize = binarize
+        self.method = method
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: Any = None) -> "AffinityKernel":
+        """Compute the kernel between the rows of X. `y` is ignored."""
+        check_choice("estimator", self.estimator, ("calibrated", "pairwise", "model"))
+        table, n_threads = self._table(X, reset=True), resolve_threads(self.n_threads)
+        self._space: RowSpace | None = None
+        fit = self._fit_model if self.estimator == "model" else self._fit_pairs
+        kernel = fit(table, n_threads)
+        self._mean = _fill_unknown(kernel)
+        self.gamma_, self._n_features_out = self._estimate.gamma, len(kernel)
+
+        # Equal rows must get equal affinities. Repeating rows and columns keeps a matrix PSD.
+        self._positions: dict[bytes, int] = {}
+        first = [self._positions.setdefault(key, i) for i, key in enumerate(_row_keys(table))]
+        is_distinct = len(self._positions) == len(kernel)
+        self.kernel_ = kernel if is_distinct else kernel[np.ix_(first, first)]
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the affinities of the rows of X (down) to the training rows (across)."""
+        check_is_fitted(self)
+        table, n_threads = self._table(X, reset=False), resolve_threads(self.n_threads)
+        positions = np.array([self._positions.get(key, -1) for key in _row_keys(table)])
+        result, new = self.kernel_[positions], np.flatnonzero(positions < 0)
+        check_values(table, self.metric)  # while an error can still name the caller's row
+        undefined = []
+        for batch in bands(len(new), max(1, _CELLS_PER_BATCH // len(self.kernel_))):
+            rows = Table(table.values[new[batch]], implicit=table.implicit)
+            estimates = self._estimate.cross(rows, n_threads)
+            undefined += new[batch][np.isnan(estimates).any(axis=1)].tolist()
+            with blas_threads(n_threads):
+                result[new[batch]] = self._finished(rows, estimates)
+        if undefined:
+            warn(
+                f"{len(undefined):,} of the new rows, first {table.name_row(undefined[0])}, have "
+                f"undefined affinities; those were estimated as the mean, {self._mean:.3g}",
+                DataWarning,
+            )
+        return result
+
+    def _table(self, X: Any, reset: bool) -> Table:
+        dtype = [np.float64, np.float32] if reset else self.kernel_.dtype
+        if np.ma.isMaskedArray(X):  # scikit-learn would drop the mask.
+            X = as_table(X).values
+        X = validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse="csr",
+            dtype=dtype,
+            ensure_all_finite="allow-nan",
+            copy=reset,
+        )
+        table = as_table(X, keep_sparse=True, implicit=self.implicit)
+        if self.binarize is None:
+            return table
+        return _binarized(table, check_number("binarize", self.binarize))
+
+    def _fit_model(self, table: Table, n_threads: int) -> np.ndarray:
+        model = fit_model(
+            table,
+            self.metric,
+            gamma=self.gamma,
+            random_state=self.random_state,
+            n_threads=n_threads,
+        )
+        warn_of_assumptions(table, model)
+        self._estimate: ModelEstimate | PairwiseEstimate = model
+        self.n_iter_ = 1
+        return ComputedMatrix(model, n_threads).to_dense()
+
+    def _fit_pairs(self, table: Table, n_threads: int) -> np.ndarray:
+        shared: dict[str, Any] = {
+            "gamma": self.gamma,
+            "min_overlap": self.min_overlap,
+            "n_threads": n_threads,
+        }
+        self._estimate = pairwise_estimate(table, self.metric, **shared)
+        options: dict[str, Any] = shared | {
+            "gamma": self._estimate.gamma,
+            "implicit": self.implicit,
+        }
+        if self.estimator == "calibrated":
+            self._limits = _scalar_limits(self.metric, self.bounds)
+            options |= {name: getattr(self, name) for name in _CALIBRATION_OPTIONS}
+        result = affinity(table.values, self.metric, estimator=self.estimator, **options)
+        self.n_iter_ = max(result.n_iter, 1)
+        if self.estimator == "calibrated":
+            self._is_exact = bool(_is_complete(table).all()) and result.distance == 0
+            with blas_threads(n_threads):
+                self._space = RowSpace.of(result.matrix, result.factor)
+        return result.matrix
+
+    def _finished(self, rows: Table, estimates: np.ndarray) -> np.ndarray:
+        is_undefined = np.isnan(estimates)
+        estimates[is_undefined] = self._mean
+        if self._space is None:
+            return estimates
+        # Between complete rows the estimate is the affinity itself.
+        is_exact = self._is_exact & _is_complete(rows) & ~is_undefined.any(axis=1)
+        diagonal = None if self.metric == "inner" else 1.0
+        estimates[~is_exact] = self._space.place(estimates[~is_exact], diagonal)
+        return np.clip(estimates, *self._limits, out=estimates)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _scalar_limits(metric: str, bounds: Any) -> tuple[float, float]:
+    lowest, highest = metric_range(metric)
+    if isinstance(bounds, str):
+        return lowest, highest
+    if not (isinstance(bounds, tuple | list) and [np.ndim(bound) for bound in bounds] == [0, 0]):
+        raise ValueError("bounds must be 'range', 'tight' or two numbers, to hold for new rows too")
+    return lowest if bounds[0] is None else bounds[0], highest if bounds[1] is None else bounds[1]
+
+
+def _binarized(table: Table, threshold: float) -> Table:
+    if threshold < 0 and cells.absent_is_zero(table):
+        raise ValueError(f"binarize must be at least 0 for a sparse matrix; got {threshold:g}")
+    values = table.values.copy()
+    stored = values.data if table.is_sparse else values
+    np.copyto(stored, stored > threshold, where=~np.isnan(stored))
+    return replace(table, values=values)
+
+
+def _is_complete(table: Table) -> np.ndarray:
+    return np.asarray(cells.observed_counts(table) == table.shape[1])
+
+
+def _fill_unknown(kernel: np.ndarray) -> float:
+    """Put the mean off the diagonal in place of NaN, as calibration would start, and return it."""
+    diagonal = np.nan_to_num(kernel.diagonal())
+    np.fill_diagonal(kernel, np.nan)
+    is_known = ~np.isnan(kernel)
+    mean = float(kernel.mean(where=is_known, dtype=np.float64)) if is_known.any() else 0.0
+    kernel[~is_known] = mean
+    np.fill_diagonal(kernel, diagonal)
+    return mean
+
+
+def _row_keys(table: Table) -> Iterator[bytes]:
+    """Yield a digest of each row that does not depend on how the row is stored."""
+    values = table.values
+    for i in range(table.shape[0]):
+        if table.is_sparse:
+            span = slice(*values.indptr[i : i + 2])
+            columns, row = values.indices[span], values.data[span]
+        else:
+            columns, row = np.arange(table.shape[1]), values[i]
+        kept = row != 0 if table.implicit == "zero" else ~np.isnan(row)
+        # Zero and NaN each have several bit patterns.
+        canonical = np.where(np.isnan(row[kept]), np.inf, row[kept] + 0)
+        yield hashlib.sha256(
+            columns[kept].astype(np.int64).tobytes() + canonical.tobytes()
+        ).digest()
