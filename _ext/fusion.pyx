@@ -356,18 +356,16 @@ cdef cloned_void misfit_panel(
     const floating* x, const floating* counts, const floating* sums, Py_ssize_t count, double* out
 ) noexcept nogil:
     cdef floating misfit[W]
-    cdef floating explained[W]
     cdef floating mean, gap
     cdef Py_ssize_t i, s
     for s in range(W):
-        misfit[s] = explained[s] = 0
+        misfit[s] = 0
     for i in range(0, count, 16):
         for s in range(W):
             mean = sums[i + s] / (counts[i + s] if counts[i + s] > 1 else 1)
             gap = x[i + s] - mean
             misfit[s] += counts[i + s] * gap * gap
-            explained[s] += sums[i + s] * mean
-    out[0], out[1] = lane_sum(misfit), lane_sum(explained)
+    out[0] = lane_sum(misfit)
 
 
 def misfit(
@@ -376,15 +374,14 @@ def misfit(
     const floating[:, ::1] sums,
     int n_threads,
 ):
-    """Return sum(counts * (values - means)^2) and sum(counts * means^2) over the blocks."""
+    """Return sum(counts * (values - means)^2) over the blocks."""
     cdef Py_ssize_t k, panels = values.shape[0] // W
-    result = np.empty((panels, 2))
-    cdef double[:, ::1] out = result
+    cdef double[::1] parts = np.empty(panels)
     for k in prange(panels, nogil=True, num_threads=n_threads, schedule="static"):
         misfit_panel(
-            &values[k * W, 0], &counts[k * W, 0], &sums[k * W, 0], W * values.shape[1], &out[k, 0]
+            &values[k * W, 0], &counts[k * W, 0], &sums[k * W, 0], W * values.shape[1], &parts[k]
         )
-    return result.sum(axis=0)
+    return ordered_sum(parts)
 
 
 cdef cloned_void pool_row(

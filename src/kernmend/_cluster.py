@@ -7,11 +7,11 @@ import numpy as np
 from scipy import linalg
 from scipy.cluster.vq import vq
 
+from kernmend._base.errors import DataWarning, warn
 from kernmend._base.options import RandomState, as_seed, check_choice, check_integer
 from kernmend._base.tables import as_table
 from kernmend._base.threads import blas_threads
-from kernmend._ext.tiles import add_distances
-from kernmend.coclustering.distances import pairwise_squares, typical_distance
+from kernmend.coclustering.distances import cross_squares, pairwise_squares, typical_distance
 from kernmend.coclustering.gaussian import at_most_rows
 from kernmend.coclustering.inputs import label_rows
 from kernmend.coclustering.neighbours import tiles
@@ -96,14 +96,14 @@ class DiffusionMap:
 
     def embed(self, points: np.ndarray, n_threads: int) -> np.ndarray:
         """Take one step of the walk, which for a landmark multiplies by the eigenvalues."""
-        parts, n = [], len(self.landmarks)
-        for rows in tiles(np.arange(len(points)), n):
-            squares = np.zeros((len(rows), n))
-            left = np.ascontiguousarray(points[rows])[None]
-            add_distances(left, self.landmarks[None], squares, False, False, n_threads)
-            steps = np.exp(-squares / self.width) + self.floor
-            parts.append(steps @ self.vectors / steps.sum(axis=1, keepdims=True))
-        return np.vstack(parts)
+        parts = []
+        with blas_threads(1):
+            for rows in tiles(np.arange(len(points)), len(self.landmarks)):
+                squares = cross_squares(points[rows], self.landmarks, n_threads)
+                steps = np.exp(-squares / self.width) + self.floor
+                parts.append(steps @ self.vectors / steps.sum(axis=1, keepdims=True))
+        # Rounding puts equal rows on one point, so that no cluster can part them.
+        return np.vstack(parts).round(12)
 
 
 @dataclass(frozen=True)
@@ -126,13 +126,18 @@ class SpectralClusters:
             runs = (_k_means(sample, n_clusters, rng) for _ in range(_RESTARTS))
             centres = min(runs, key=lambda centres: np.sum(vq(sample, centres)[1] ** 2))
             nearest = vq(embedded, centres)[0]
-        order = nearest[np.sort(np.unique(nearest, return_index=True)[1])]
-        labels = np.argsort(order)[np.searchsorted(np.sort(order), nearest)]
-        return cls(diffusion, centres[order]), labels
+        in_order_of_appearance = nearest[np.sort(np.unique(nearest, return_index=True)[1])]
+        model = cls(diffusion, centres[in_order_of_appearance])
+        if len(model.centres) < n_clusters:
+            warn(
+                f"the data has only {len(model.centres)} distinct clusters of the {n_clusters} "
+                "asked for",
+                DataWarning,
+            )
+        return model, model.nearest(embedded)
 
-    def predict(self, points: np.ndarray, n_threads: int) -> np.ndarray:
-        with blas_threads(1):
-            return vq(self.diffusion.embed(points, n_threads), self.centres)[0].astype(np.intp)
+    def nearest(self, embedded: np.ndarray) -> np.ndarray:
+        return vq(embedded, self.centres)[0].astype(np.intp)
 
 
 def _k_means(points: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:

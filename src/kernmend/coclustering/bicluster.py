@@ -139,9 +139,7 @@ def convex_bicluster(
     """
     check_choice("solver", solver, ("auto", "dual", "fusion"))
     run = _Run(as_table(X), gamma_rows, gamma_columns, tol, max_iter, n_threads)
-    if (holes := np.isnan(run.table.values)).any():
-        cell = run.table.name_cell(*divmod(int(holes.argmax()), holes.shape[1]))
-        raise ValueError(f"X is missing at {cell}; use cocluster for a table with holes")
+    require_complete(run.table)
     with blas_threads(1), run.trace("convex_bicluster", callback, progress) as trace:
         graphs = run.graphs(row_graph, column_graph, n_neighbors, "shared")
         gammas = run.unitless_gammas(power=1)
@@ -218,6 +216,12 @@ def cocluster(
         return run.finish(descend_concave(cells, springs), trace, graphs, "fusion")
 
 
+def require_complete(table: Table) -> None:
+    if (holes := np.isnan(table.values)).any():
+        cell = table.name_cell(*divmod(int(holes.argmax()), holes.shape[1]))
+        raise ValueError(f"X is missing (NaN) at {cell}; use cocluster for a table with holes")
+
+
 class _Run:
     """One checked call. The solvers see the table with mean 0 and standard deviation 1."""
 
@@ -277,12 +281,12 @@ class _Run:
         self, iterates: Iterator[Iterate], trace: Trace, graphs: tuple[Graph, Graph], solver: str
     ) -> CoClustering:
         for last in islice(iterates, self.max_iter):
-            if trace.step(last.residual, last.objective) or last.residual <= self.tol:
+            if trace.step(last.residual, last.objective) or last.meets(self.tol):
                 break
-        converged = bool(last.residual <= self.tol)
+        converged = last.meets(self.tol)
         if not (converged or trace.stopped):
             warn(
-                f"{trace.label} stopped at a residual of {last.residual:.1e}, above "
+                f"{trace.label} stopped unfinished, at a residual of {last.residual:.1e} with "
                 f"tol={self.tol:g}; raise max_iter={self.max_iter} or tol",
                 ConvergenceWarning,
             )

@@ -59,8 +59,8 @@ class _Groups(NamedTuple):
 class Blocks:
     """One value per block, with the count and the sum of the block's observed cells.
 
-    Arrays are padded with zeros for the kernels. `explained` is sum(sums^2 / counts) before any
-    merge: what is lost of it is the spread of the cells within their blocks.
+    Arrays are padded with zeros for the kernels. `spread` is the sum of squares of the observed
+    cells about the means of their blocks.
     """
 
     values: np.ndarray
@@ -68,7 +68,7 @@ class Blocks:
     sums: np.ndarray
     rows: Clusters
     columns: Clusters
-    explained: float
+    spread: float
     most_threads: int
 
     @classmethod
@@ -85,8 +85,7 @@ class Blocks:
             _padded(array, dtype) for array in (start, observed, np.where(observed, data, 0))
         )
         rows, columns = (Clusters.singletons(graph, dtype) for graph in graphs)
-        explained = fusion.misfit(values, counts, sums, 1)[1]
-        return cls(values, counts, sums, rows, columns, explained, n_threads)
+        return cls(values, counts, sums, rows, columns, 0.0, n_threads)
 
     @property
     def axes(self) -> tuple[Clusters, Clusters]:
@@ -114,9 +113,11 @@ class Blocks:
         )
         return np.sqrt(down), np.sqrt(across)
 
+    def _misfit(self, values: np.ndarray) -> float:
+        return fusion.misfit(values, self.counts, self.sums, self.n_threads)
+
     def objective(self, gammas: tuple[float, float], penalty: Penalty, lengths: Pair) -> float:
-        misfit, explained = fusion.misfit(self.values, self.counts, self.sums, self.n_threads)
-        total = (misfit + max(self.explained - explained, 0)) / 2
+        total = (self._misfit(self.values) + self.spread) / 2
         for axis, gamma, length in zip(self.axes, gammas, lengths, strict=True):
             total += gamma * np.dot(axis.graph.weights, penalty.value(length))
         return float(total)
@@ -140,11 +141,8 @@ class Blocks:
         row_shares = self.rows.sizes[: len(row_labels)] / rows.sizes[row_labels]
         column_shares = self.columns.sizes[: len(column_labels)] / columns.sizes[column_labels]
         ones = np.ones_like(row_shares), np.ones_like(column_shares)
-        return replace(
-            self,
-            values=pooled(self.values, row_shares, column_shares),
-            counts=pooled(self.counts, *ones),
-            sums=pooled(self.sums, *ones),
-            rows=rows,
-            columns=columns,
-        )
+        counts, sums = pooled(self.counts, *ones), pooled(self.sums, *ones)
+        means = (sums / np.maximum(counts, 1)).take(_padded(column_labels, np.intp), axis=1)
+        spread = self.spread + self._misfit(means[_padded(row_labels, np.intp)])
+        values = pooled(self.values, row_shares, column_shares)
+        return Blocks(values, counts, sums, rows, columns, spread, self.most_threads)

@@ -43,6 +43,14 @@ def pairwise_squares(points: np.ndarray, n_threads: int, dtype: DTypeLike = floa
     return _mirrored(out)
 
 
+def cross_squares(points: np.ndarray, others: np.ndarray, n_threads: int) -> np.ndarray:
+    """Return the squared distances from complete rows to a few thousand others."""
+    out = np.zeros((len(points), len(others)))
+    left, right = (np.ascontiguousarray(x, float)[None] for x in (points, others))
+    add_distances(left, right, out, False, False, n_threads)
+    return out
+
+
 def typical_distance(distances: np.ndarray, most: int = 2**22) -> float:
     """Return the median distance between rows that differ, from a sample of `most` pairs."""
     sample = distances[:: -(-distances.size // most)]

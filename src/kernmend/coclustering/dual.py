@@ -20,6 +20,7 @@ from kernmend.coclustering.penalties import Linear, Root
 # Entries of the dual updated between two returns to Python, about half a second.
 _WORK_PER_CALL = 3 * 10**8
 _MOST_INNER_ROUNDS = 40
+_MOST_STEPS_PER_CHECK = 200
 _POWER_STEPS = 60
 
 
@@ -80,9 +81,11 @@ class DualSolver:
         self._flows[0].radii, self._flows[1].radii = radii
         self._ascent.restart(target)
         most_steps = max(1, 16 * _WORK_PER_CALL // dual_bytes(self._graphs))
+        # An objective this small is the rounding error of the table.
+        noise = (4 * np.finfo(float).eps) ** 2 * np.vdot(target, target)
         best, upper, lower, done = cells, np.inf, 0.0, 0
         while True:
-            n_steps = min(most_steps, max(10, int(2.5 * np.sqrt(done))))
+            n_steps = min(most_steps, _MOST_STEPS_PER_CHECK, max(10, int(2.5 * np.sqrt(done))))
             self._ascent.run(n_steps)
             done += n_steps
             shift = self._ascent.shift.copy()
@@ -90,8 +93,6 @@ class DualSolver:
             rounded = cells.with_cells(target - shift).merged(*(f.slack for f in self._flows))
             if (value := rounded.objective((1, 1), Linear(), rounded.lengths())) < upper:
                 best, upper = rounded, value
-            # An objective this small is the rounding error of the loss.
-            noise = 4 * np.finfo(float).eps * cells.explained
             yield Iterate(best, upper, max(upper - lower - noise, 0) / (upper or 1))
 
 

@@ -21,11 +21,18 @@ _WORK_PER_CALL = 10**8
 
 @dataclass(frozen=True)
 class Iterate:
-    """A solver's state. `residual` is what it compares with the tolerance."""
+    """A solver's state. `residual` is what it compares with the tolerance.
+
+    While edges are still about to merge, the state is not `settled`, however small its residual.
+    """
 
     blocks: Blocks
     objective: float
     residual: float
+    settled: bool = True
+
+    def meets(self, tol: float) -> bool:
+        return bool(self.settled and self.residual <= tol)
 
 
 def typical_lengths(blocks: Blocks) -> tuple[float, float]:
@@ -52,13 +59,13 @@ class Springs:
         )
         return down, across
 
-    def fused(self, blocks: Blocks, lengths: Pair, conductances: Pair) -> Blocks:
-        """Merge along the edges that are short, and stiffer than the data that hold them open."""
+    def collapsing(self, blocks: Blocks, lengths: Pair, conductances: Pair) -> Pair:
+        """Mark the edges that are short, and stiffer than the data that hold them open."""
         down, across = (
             _collapsing(*each)
             for each in zip(blocks.axes, lengths, conductances, self.short, strict=True)
         )
-        return blocks.merged(down, across)
+        return down, across
 
 
 def _collapsing(
@@ -85,15 +92,19 @@ def _relaxed(blocks: Blocks, conductances: Pair, work: np.ndarray, n_steps: int)
 def descend_concave(blocks: Blocks, springs: Springs, n_steps: int = 6) -> Iterator[Iterate]:
     """Yield ever better iterates. The residual is the relative fall of the objective."""
     lengths, work = blocks.lengths(), fusion.workspace(blocks.values)
-    objective = blocks.objective(springs.gammas, springs.penalty, lengths)
+    objective, previous = blocks.objective(springs.gammas, springs.penalty, lengths), None
     while True:
         conductances = springs.conductances(blocks, lengths)
-        if (fused := springs.fused(blocks, lengths, conductances)) is not blocks:
-            conductances = springs.conductances(fused, fused.lengths())
-        blocks = _relaxed(fused, conductances, work, n_steps)
+        down, across = springs.collapsing(blocks, lengths, conductances)
+        settled = not (down.any() or across.any())
+        if previous is not None:
+            yield Iterate(blocks, objective, abs(previous - objective) / (previous or 1), settled)
+        if not settled:
+            blocks = blocks.merged(down, across)
+            conductances = springs.conductances(blocks, blocks.lengths())
+        blocks = _relaxed(blocks, conductances, work, n_steps)
         lengths, previous = blocks.lengths(), objective
         objective = blocks.objective(springs.gammas, springs.penalty, lengths)
-        yield Iterate(blocks, objective, abs(previous - objective) / (previous or 1))
 
 
 def descend_convex(blocks: Blocks, gammas: tuple[float, float], tol: float) -> Iterator[Iterate]:
@@ -109,13 +120,13 @@ def descend_convex(blocks: Blocks, gammas: tuple[float, float], tol: float) -> I
     while True:
         floored = np.maximum(lengths[0], floors[0]), np.maximum(lengths[1], floors[1])
         blocks = _relaxed(blocks, springs.conductances(blocks, floored), work, 12)
-        lengths, settled = blocks.lengths(), floors[0] <= short[0]
-        if settled:
-            fused = springs.fused(blocks, lengths, springs.conductances(blocks, lengths))
-            if fused is not blocks:
+        lengths, settled = blocks.lengths(), False
+        if floors[0] <= short[0]:
+            collapsing = springs.collapsing(blocks, lengths, springs.conductances(blocks, lengths))
+            fused = blocks.merged(*collapsing)
+            if not (settled := fused is blocks):
                 blocks, lengths = fused, fused.lengths()
         floors = np.maximum(0.85 * floors, short)
         objectives.append(blocks.objective(gammas, springs.penalty, lengths))
-        recent = objectives[2 * len(objectives) // 3 - 1 :]
-        fall = (max(recent) - objectives[-1]) / (max(recent) or 1)
-        yield Iterate(blocks, objectives[-1], fall if settled else max(fall, 2 * tol))
+        highest = max(objectives[2 * len(objectives) // 3 - 1 :])
+        yield Iterate(blocks, objectives[-1], (highest - objectives[-1]) / (highest or 1), settled)

@@ -7,25 +7,20 @@ import numpy as np
 
 from kernmend._base.errors import DataWarning, warn
 from kernmend._base.tables import Table
-
-_MOST_NAMED = 5
+from kernmend.similarity.coverage import Coverage
 
 
 def check_observed(table: Table) -> None:
     """Refuse a table with nothing in it, and warn of rows and columns with nothing in them."""
-    missing = np.isnan(table.values)
-    if missing.all():
+    coverage = Coverage.of(table)
+    if len(coverage.empty_rows) == table.shape[0]:
         raise ValueError("every cell of X is missing")
-    rows, columns = np.flatnonzero(missing.all(axis=1)), np.flatnonzero(missing.all(axis=0))
-    if len(rows) or len(columns):
-        names = [table.name_row(i) for i in rows[:_MOST_NAMED]]
-        names += [table.name_column(j) for j in columns[:_MOST_NAMED]]
-        more = len(rows) + len(columns) - len(names)
-        warn(
-            f"nothing is observed in {', '.join(names)}{f' and {more} more' if more else ''}; "
-            "the result there is a guess from the rest of the table",
-            DataWarning,
-        )
+    warn_of_gaps(table, coverage)
+
+
+def warn_of_gaps(table: Table, coverage: Coverage) -> None:
+    if sentence := coverage.describe(table):
+        warn(f"{sentence} The result there is a guess from the rest of the table.", DataWarning)
 
 
 def with_holes_from(values: np.ndarray, estimate: np.ndarray) -> np.ndarray:

@@ -8,15 +8,15 @@ import numpy as np
 from scipy import optimize
 
 from kernmend.coclustering.gaussian import Gaussian
-from kernmend.coclustering.neighbours import nearest, observed_means
+from kernmend.coclustering.neighbours import observed_means
 from kernmend.imputation.em import tune_ridge
 from kernmend.imputation.holdout import Fold, make_folds
 from kernmend.imputation.kriging import FINE, ROUGH, Kriging, impute_kriging
+from kernmend.imputation.local import local_means
 from kernmend.imputation.problem import Problem
 
 # A ridge on the weights, as strong as this many held-out cells.
 _PRIOR_CELLS = 0.5
-_NEIGHBOURS = (4, 20)
 
 
 def blend_weights(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -48,20 +48,6 @@ def _plain_fills(problem: Problem, gaussian: Gaussian) -> list[np.ndarray]:
     return [*fills, problem.completed(observed_means(problem.data))]
 
 
-def local_means(problem: Problem, fill: np.ndarray) -> list[np.ndarray]:
-    """Average the filled rows that best match each row's observed cells: a few, and many.
-
-    A row's own guesses play no part, so a wrong one cannot confirm itself, as it can in kriging.
-    """
-    n = len(fill)
-    left = np.hstack([problem.known, problem.observed], dtype=np.float32)
-    right = np.hstack([-2 * fill, fill * fill], dtype=np.float32)
-    most = min(max(_NEIGHBOURS), n - 1)
-    chosen = nearest(lambda i, j: (left[i] @ right[j].T).astype(float), n, most)[0]
-    means = (sum(fill[row] for row in chosen.T[:k]) / min(k, most) for k in _NEIGHBOURS)
-    return [problem.completed(mean) for mean in means]
-
-
 class _Trial:
     """The candidates of both rounds on one fold."""
 
@@ -70,11 +56,11 @@ class _Trial:
         self._kriging = Kriging(problem, problem.gaussian, problem.gaussian_fill)
 
     def first(self) -> list[np.ndarray]:
-        local = local_means(self._problem, self._problem.gaussian_fill)
+        local = local_means(self._problem.data, self._problem.gaussian_fill, same_rows=True)
         return [*self._plain, *local, *self._kriging.first_fills()]
 
     def second(self, guide: np.ndarray) -> list[np.ndarray]:
-        local = local_means(self._problem, guide)
+        local = local_means(self._problem.data, guide, same_rows=True)
         return [*self._plain, *local, self._kriging.from_fill(guide, ROUGH)]
 
 
@@ -90,7 +76,7 @@ def impute_auto(problem: Problem) -> np.ndarray:
     guide = problem.completed(np.mean([_blend(weights, fills) for fills in second], axis=0))
     fills = [
         *_plain_fills(problem, tuned.refit(problem)),
-        *local_means(problem, guide),
+        *local_means(problem.data, guide, same_rows=True),
         Kriging(problem, folds[0].problem.gaussian, guide).from_fill(guide, FINE),
     ]
     return _blend(weights, fills)

@@ -5,6 +5,7 @@ also noise, with covariance NUGGET C + JITTER I.
 """
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernmend._base.errors import ConvergenceWarning, warn
 from kernmend._base.tasks import check_cancelled
@@ -20,9 +21,9 @@ _LINEAR_SHARE = 0.1
 _MOST_STEPS = 1000
 
 
-def row_kernel(relative_squares: np.ndarray) -> np.ndarray:
+def row_kernel(relative_squares: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
     """Return a Gaussian of the distances, half their median wide."""
-    exponents = np.multiply(relative_squares, -4, dtype=np.float32)
+    exponents = np.multiply(relative_squares, -4, dtype=dtype)
     # The bound keeps subnormal numbers, which are slow, out of the products.
     return np.exp(np.maximum(exponents, -30, out=exponents), out=exponents)
 

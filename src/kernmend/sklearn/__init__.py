@@ -4,6 +4,9 @@ from kernmend._base.errors import import_optional
 
 import_optional("sklearn", "sklearn")
 
+from kernmend.sklearn.biclustering import ConvexBiclustering  # noqa: E402
+from kernmend.sklearn.clustering import MultiscaleClustering  # noqa: E402
+from kernmend.sklearn.imputer import MultiscaleImputer  # noqa: E402
 from kernmend.sklearn.kernel import AffinityKernel  # noqa: E402
 
-__all__ = ["AffinityKernel"]
+__all__ = ["AffinityKernel", "ConvexBiclustering", "MultiscaleClustering", "MultiscaleImputer"]

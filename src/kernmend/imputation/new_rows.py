@@ -1,0 +1,94 @@
+"""Fill rows that were not in the table, from the completed table and without refitting."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from kernmend.coclustering.distances import cross_squares, pairwise_squares, typical_distance
+from kernmend.coclustering.gaussian import RIDGE, Gaussian, conditional_means, fit_gaussian
+from kernmend.coclustering.neighbours import tiles
+from kernmend.imputation.auto import blend_weights
+from kernmend.imputation.holdout import descend
+from kernmend.imputation.kriging import JITTER, NUGGET, column_covariance, row_kernel
+from kernmend.imputation.local import local_means
+
+_MOST_REFERENCE_ROWS = 2000
+_MOST_TRIAL_ROWS = 300
+_EM_STEPS = 10
+
+
+def _gaussian(data: np.ndarray, filled: np.ndarray, ridge: float, n_threads: int) -> Gaussian:
+    """Take the moments of the completed table, and let EM add the uncertainty of its fill."""
+    (n, p), deviations = filled.shape, filled - filled.mean(axis=0)
+    covariance = (deviations.T @ deviations + ridge * np.eye(p)) / (n + ridge)
+    start, steps = Gaussian(filled.mean(axis=0), covariance), _EM_STEPS if n > p else 0
+    return fit_gaussian(data, n_threads, ridge=ridge, start=start, max_iter=steps)
+
+
+@dataclass(frozen=True)
+class RowModel:
+    """A blend of the Gaussian fill, local means and kriging, each row on its own."""
+
+    gaussian: Gaussian
+    reference: np.ndarray
+    width: float
+    coefficients: np.ndarray
+    covariance: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def fit(cls, data: np.ndarray, filled: np.ndarray, seed: int, n_threads: int) -> "RowModel":
+        """Tune on a fifth of the rows, with some of their cells hidden, and then use them all."""
+        rng = np.random.default_rng(seed)
+        order = rng.permutation(len(data))
+        trial, rest = np.split(order, [min(len(data) // 5, _MOST_TRIAL_ROWS)])
+        # Few rows are each tried with several sets of holes.
+        trial = np.tile(trial, _MOST_TRIAL_ROWS // max(len(trial), _MOST_TRIAL_ROWS // 10))
+        hidden = (rng.random(data[trial].shape) < 0.15) & ~np.isnan(data[trial])
+        if not hidden.any():
+            return cls._of(_gaussian(data, filled, RIDGE, n_threads), filled, n_threads)
+        queries, truth = np.where(hidden, np.nan, data[trial]), data[trial][hidden]
+        tried = {}
+
+        def loss(point: tuple[int, ...]) -> float:
+            tried[point] = _gaussian(data[rest], filled[rest], RIDGE * 4.0 ** point[0], n_threads)
+            return np.sum((tried[point].fill(queries, n_threads)[hidden] - truth) ** 2)
+
+        best = descend(loss, [range(-6, 5)])
+        fills = cls._of(tried[best], filled[rest], n_threads)._candidates(queries, n_threads)
+        weights = blend_weights(np.column_stack([fill[hidden] for fill in fills]), truth)
+        gaussian = _gaussian(data, filled, RIDGE * 4.0 ** best[0], n_threads)
+        return replace(cls._of(gaussian, filled[order], n_threads), weights=weights)
+
+    @classmethod
+    def _of(cls, gaussian: Gaussian, filled: np.ndarray, n_threads: int) -> "RowModel":
+        reference = filled[:_MOST_REFERENCE_ROWS]
+        squares = pairwise_squares(reference, n_threads)
+        width = typical_distance(squares)
+        kernel = row_kernel(squares / width, float) + NUGGET * np.eye(len(reference))
+        coefficients = linalg.cho_solve(linalg.cho_factor(kernel), reference - gaussian.mean)
+        # A new row is less certain than a fitted one, so its own process outweighs the jitter.
+        jitter = JITTER / (2 * NUGGET) * np.eye(filled.shape[1])
+        covariance = column_covariance(gaussian, reference) + jitter
+        return cls(gaussian, reference, width, coefficients, covariance, np.array([1.0, 0, 0, 0]))
+
+    def _candidates(self, data: np.ndarray, n_threads: int) -> list[np.ndarray]:
+        linear = self.gaussian.fill(data, n_threads)
+        few, many = local_means(data, self.reference)
+        kriged = (linear + few) / 2
+        for _ in range(2):
+            kernel = row_kernel(
+                cross_squares(kriged, self.reference, n_threads) / self.width, float
+            )
+            expected = self.gaussian.mean + kernel @ self.coefficients
+            kriged = conditional_means(data, expected, self.covariance, n_threads)
+        return [linear, few, many, kriged]
+
+    def fill(self, data: np.ndarray, n_threads: int) -> np.ndarray:
+        return np.vstack(
+            [
+                np.tensordot(self.weights, self._candidates(data[rows], n_threads), 1)
+                for rows in tiles(np.arange(len(data)), len(self.reference) // 4 + 1)
+            ]
+        )

@@ -1,0 +1,99 @@
+"""`cluster` as an estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+
+from kernmend._base.options import RandomState, check_integer
+from kernmend._base.threads import resolve_threads
+from kernmend._cluster import SpectralClusters
+from kernmend.imputation.api import Settings
+from kernmend.imputation.fitted import FittedImputation
+from kernmend.sklearn.validation import checked_table
+
+
+class MultiscaleClustering(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator
+):
+    """Cluster rows with missing cells, and place new rows without a refit.
+
+    Parameters
+    ----------
+    n_clusters, method, standardize, implicit, random_state, n_threads, memory_limit
+        As in `kernmend.cluster`.
+
+    Attributes
+    ----------
+    labels_ : ndarray of int
+        The cluster of each training row, as `kernmend.cluster` gives it.
+    cluster_centers_ : ndarray
+        The centres, in the coordinates of `transform`.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only where X has string column names.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 2,
+        *,
+        method: str = "kriging",
+        standardize: bool = False,
+        implicit: str = "zero",
+        random_state: RandomState = None,
+        n_threads: int | None = None,
+        memory_limit: float | str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.method = method
+        self.standardize = standardize
+        self.implicit = implicit
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.memory_limit = memory_limit
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fill X, embed its rows and cluster them."""
+        settings = Settings.checked(
+            self.method,
+            self.standardize,
+            None,
+            self.random_state,
+            self.n_threads,
+            self.memory_limit,
+        )
+        table = checked_table(self, X, reset=True, implicit=self.implicit)
+        if (n_clusters := check_integer("n_clusters", self.n_clusters)) > table.shape[0]:
+            raise ValueError(f"n_clusters={n_clusters} is more than n_samples={table.shape[0]}")
+        self.imputation_ = FittedImputation(table, settings)
+        points = self.imputation_.standardised(self.imputation_.filled)
+        self.clusters_, self.labels_ = SpectralClusters.fit(points, n_clusters, settings)
+        self.cluster_centers_ = self.clusters_.centres
+        self._n_features_out = self.cluster_centers_.shape[1]
+        return self
+
+    def _embed(self, X: Any) -> np.ndarray:
+        table = checked_table(self, X, reset=False, implicit=self.implicit)
+        n_threads = resolve_threads(self.n_threads)
+        points = self.imputation_.standardised(self.imputation_.fill(table, n_threads))
+        return self.clusters_.diffusion.embed(points, n_threads)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the coordinates of the rows in the diffusion map."""
+        return self._embed(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the cluster of each row."""
+        embedded = self._embed(X)
+        return self.clusters_.nearest(embedded)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
