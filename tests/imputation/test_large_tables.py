@@ -1,0 +1,54 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from table_cases import hide, low_rank, rmse
+
+import kernmend as km
+from kernmend.imputation import api, groups
+
+
+@pytest.mark.parametrize("method", ["auto", "kriging", "idw"])
+def test_groups_keep_to_the_memory_limit_and_say_so(method):
+    truth = low_rank(1000, 10)
+    X = hide(truth, 0.3)
+    tracemalloc.start()
+    with pytest.warns(km.DataWarning, match="1,000 rows are too many.*sparse"):
+        filled = km.impute(X, method, memory_limit="12MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12e6
+    assert rmse(filled, truth, X) < 1.1 * rmse(km.impute(X, method), truth, X)
+
+
+def test_groups_give_one_answer_on_any_number_of_threads(monkeypatch, capsys):
+    monkeypatch.setattr(groups, "MOST_EXACT_ROWS", 100)
+    monkeypatch.setattr(groups, "GROUP_ROWS", 100)
+    X = hide(low_rank(8, 300), 0.3)
+    with pytest.warns(km.DataWarning, match="300 columns"):
+        one, two = (km.impute(X, "kriging", n_threads=t, progress=True) for t in (1, 2))
+    np.testing.assert_array_equal(one, two)
+    assert "step 3" in capsys.readouterr().err
+
+
+def test_a_table_that_is_long_both_ways_is_cut_both_ways():
+    truth = low_rank(420, 410)
+    X = hide(truth, 0.05)
+    with pytest.warns(km.DataWarning, match="410 columns"):
+        assert rmse(km.impute(X, "kriging"), truth, X) < 0.3
+
+
+def test_knn_in_groups(monkeypatch):
+    truth = low_rank(600, 8)
+    X = hide(truth, 0.2)
+    exact = km.impute(X, "knn")
+    monkeypatch.setattr(api, "_MOST_DONORS", 500)
+    monkeypatch.setattr(api, "MOST_EXACT_ROWS", 200)
+    with pytest.warns(km.DataWarning, match="600 rows"):
+        assert rmse(km.impute(X, "knn"), truth, X) < 1.15 * rmse(exact, truth, X)
+
+
+@pytest.mark.parametrize(("method", "limit"), [("auto", "2MB"), ("mean", "100kB")])
+def test_a_job_that_cannot_fit_is_refused(method, limit):
+    with pytest.raises(MemoryError, match="Imputing 10,000 cells needs"):
+        km.impute(hide(low_rank(1000, 10), 0.3), method, memory_limit=limit)
