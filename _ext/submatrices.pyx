@@ -91,11 +91,11 @@ cdef inline int psd_step(
 
 cdef inline void box_step(
     const floating* base, floating* dual, floating* result, const Py_ssize_t* index, Py_ssize_t m,
-    const Bounds* box, floating diagonal_step, double* sums,
+    const Bounds* box, double* sums,
 ) noexcept nogil:
     """Clip the result, account for the gain, and move the dual on."""
     cdef Py_ssize_t i, j, e
-    cdef floating x, z, clipped, bound, step, lower = -INFINITY, upper = INFINITY
+    cdef floating x, z, clipped, bound, lower = -INFINITY, upper = INFINITY
     cdef double gain = 0, change = 0
     for i in range(m):
         for j in range(m):
@@ -108,8 +108,7 @@ cdef inline void box_step(
             if z != 0 or clipped != x:
                 bound = lower if z > 0 else upper if z < 0 else x
                 gain += 2 * <double>z * (bound - x) + <double>(clipped - x) * (clipped - x)
-                step = diagonal_step if i == j and lower == upper else 1
-                dual[e] = step * (api.clip(x - z / step, lower, upper) - (x - z / step))
+                dual[e] = api.clip(x - z, lower, upper) - (x - z)
                 result[e] = clipped
     sums[GAIN], sums[CHANGE] = gain, change
 
@@ -122,7 +121,6 @@ def dykstra_step(
     const floating[:, :] upper,  # IN
     const double[:, ::1] diagonal,  # IN, n x 2
     bint shift_trace,
-    double diagonal_step,
     floating[:, ::1] work,  # one row per thread
     int[:, ::1] iwork,
     double[:, ::1] sums,  # OUT, one row per block
@@ -141,7 +139,7 @@ def dykstra_step(
         )
         box_step(
             &state[b, BASE, 0], &state[b, DUAL, 0], &state[b, RESULT, 0], &index[b, 0], sizes[b],
-            &box, <floating>diagonal_step, &sums[b, 0],
+            &box, &sums[b, 0],
         )
 
 

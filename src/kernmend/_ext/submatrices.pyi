@@ -8,7 +8,6 @@ def dykstra_step(
     upper: ndarray,
     diagonal: ndarray,
     shift_trace: bool,
-    diagonal_step: float,
     work: ndarray,
     iwork: ndarray,
     sums: ndarray,

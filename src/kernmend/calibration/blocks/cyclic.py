@@ -71,7 +71,7 @@ class CyclicWithIncrements(Cyclic):
             gather(self.matrix, index, slot.base)
             slot.base -= self.increments[k]
             slot.dual[...] = self.duals[k]
-        self.projector.project(slots, long_steps=False)
+        self.projector.project(slots)
         outcomes = [self._accept(*parts) for parts in zip(batch, sets, slots, strict=True)]
         return sum(gain for gain, _ in outcomes), sum(squared for _, squared in outcomes)
 

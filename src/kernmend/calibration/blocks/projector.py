@@ -11,9 +11,8 @@ from kernmend._ext.projections import work_sizes
 from kernmend._ext.submatrices import dykstra_step
 from kernmend.calibration.box import Box
 
-DEFAULT_INNER_ITER = 2
-# The diagonal responds to about a third of a change in its multiplier, so it takes longer steps.
-_DIAGONAL_STEP = 2.5
+# With the trace met by a shift, one step comes as near the truth as five plain ones.
+_INNER_ITER = {True: 1, False: 5}
 
 
 @dataclass
@@ -46,8 +45,8 @@ class BlockProjector:
 
     def __init__(self, box: Box, size: int, n_threads: int, options: Mapping[str, Any]) -> None:
         self.box, self.capacity = box, slot_count(size, n_threads)
-        self.inner_iter = options.get("inner_iter", DEFAULT_INNER_ITER)
         self.accelerate = options.get("accelerate", True)
+        self.inner_iter = options.get("inner_iter", _INNER_ITER[self.accelerate])
         self._work, self._iwork = eigen_workspace(size, box.lower.dtype, n_threads)
         self._state = np.empty((self.capacity, 3, size * size), box.lower.dtype)
         self._index = np.zeros((self.capacity, size), np.intp)
@@ -64,11 +63,9 @@ class BlockProjector:
             slots.append(Slot(*(plane[: m * m].reshape(m, m) for plane in planes)))
         return slots
 
-    def project(self, slots: list[Slot], *, long_steps: bool = True) -> None:
-        """`long_steps` suits a few steps from zero; short ones converge when duals are kept."""
+    def project(self, slots: list[Slot]) -> None:
         sums, status = np.empty((len(slots), 2)), np.empty(len(slots), np.intc)
-        step = _DIAGONAL_STEP if self.accelerate and long_steps else 1.0
-        for done in range(self.inner_iter):
+        for _ in range(self.inner_iter):
             dykstra_step(
                 self._state,
                 self._index,
@@ -76,7 +73,6 @@ class BlockProjector:
                 *self.box.matrices,
                 self.box.diagonal,
                 self.accelerate,
-                step if done == 0 else min(step, 1.9),  # below 2, the dual objective cannot fall
                 self._work,
                 self._iwork,
                 sums,
