@@ -28,7 +28,6 @@ from kernmend.io import ReadOptions, read_matrix, read_table
 from kernmend.io.output import table_output
 from kernmend.io.writing import write
 
-MEMORY_CAP = 3 << 30  # bytes of address space
 TIME_CAP = 10  # seconds of processor time for one case
 HANG_CAP = 300  # seconds on the clock, after which the whole run is ended with a traceback
 SUFFIXES = [".csv"] * 6 + [".tsv.gz", ".xlsx", ".parquet", ".npy", ".npz", ".libsvm"]
@@ -40,6 +39,7 @@ OPTIONS = {
     "skip_rows": [0, 1, 5],
     "skip_footer": [0, 1, 5],
     "pad_rows": [True],
+    "keep_empty_rows": [True],
     "missing": [("0",), ("v1", "")],
     "id_column": ["1", "v1"],
     "text_columns": [("2",)],
@@ -92,8 +92,10 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--cases", type=int, default=sys.maxsize)
     parser.add_argument("--seed", type=int, default=random.randrange(10**12))
+    parser.add_argument("--memory", type=int, default=3, help="GiB of address space; 0: no cap")
     arguments = parser.parse_args()
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    if arguments.memory:
+        resource.setrlimit(resource.RLIMIT_AS, (arguments.memory << 30,) * 2)
     faulthandler.enable()
     warnings.simplefilter("error")
 

@@ -1,6 +1,7 @@
 """Square matrices: labels on both axes, and triangles."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -57,6 +58,14 @@ def test_fractional_labels_on_request(saved):
 def test_single_unknown_entries_are_not_a_triangle(saved):
     matrix = read_matrix(saved("1,,.2\n.9,1,-.4\n.2,-.4,1\n"))
     assert np.isnan(matrix.values[0, 1])
+
+
+@pytest.mark.parametrize("header", [False, True])
+@pytest.mark.parametrize("constant", ["a", "b", "c"])
+def test_a_variable_without_correlations_keeps_its_row(saved, header, constant):
+    data = pd.DataFrame(MATRIX, columns=ABC).assign(**{constant: 1.0})
+    matrix = read_matrix(saved(data.corr().to_csv(index=False, header=header)))
+    assert_array_equal(matrix.values, data.corr())
 
 
 def test_a_missing_diagonal_is_not_a_header(saved):

@@ -67,6 +67,7 @@ READING: Flags = {
     "skip_rows": _value(count, "N", "lines above the table"),
     "skip_footer": _value(count, "N", "non-empty rows below the table"),
     "pad_rows": _switch("take the cells that a short row lacks as missing"),
+    "keep_empty_rows": _switch("take a row of bare delimiters as one with nothing observed"),
     "missing": _value(
         str, "TEXT", "another spelling of a missing cell; repeatable", action="append"
     ),

@@ -99,8 +99,10 @@ def _find_data_columns(table: _Cells, options: ReadOptions, square: bool) -> NDA
 
 
 def _find_codes(table: _Cells) -> NDArray[np.bool_]:
-    """Mark the columns of whole numbers in which some, like 007, have a leading zero."""
-    is_code = table.matching(r"^0\d+$").any(axis=0) & (table.kinds <= Kind.NUMBER).all(axis=0)
+    """Mark the columns of whole numbers that a float would spoil: 007, or very long ones."""
+    is_code = table.matching(r"^(0\d+|\d{17,})$").any(axis=0) & (table.kinds <= Kind.NUMBER).all(
+        axis=0
+    )
     # Where all are padded, that is the file's way of writing numbers.
     has_numbers = (table.kinds >= Kind.NUMBER).any(axis=0)
     return np.asarray(is_code & (has_numbers & ~is_code).any())

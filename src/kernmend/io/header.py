@@ -52,14 +52,12 @@ def count_titles(grid: Grid, rows: Indices) -> int:
     usual_length = grid.lengths[rows[len(rows) // 2]]
     for index, row in enumerate(rows[:-1][:_SEARCHED_ROWS]):
         words, filled = kinds[index] == Kind.WORD, kinds[index] != Kind.EMPTY
+        is_uneven = grid.lengths[row] != usual_length
+        has_gap = grid.lines[row] + 1 < grid.lines[rows[index + 1]]
         # A lone word in a column of IDs, in line with the table, is a row with nothing observed.
-        stands_apart = (
-            (words & numeric).any()
-            or grid.lengths[row] != usual_length
-            or grid.lines[row] + 1 < grid.lines[rows[index + 1]]
-            or " " in grid.cell(row, int(words.argmax()))
-        )
-        is_loose = filled.sum() == 1 or (grid.lengths[row] != usual_length and words[filled].all())
+        is_sentence = " " in grid.cell(row, int(words.argmax()))
+        stands_apart = (words & numeric).any() or is_uneven or has_gap or is_sentence
+        is_loose = filled.sum() == 1 or (is_uneven and (has_gap or words[filled].all()))
         if not (words.any() and is_loose and stands_apart):
             return index
     return min(len(rows) - 1, _SEARCHED_ROWS)
@@ -75,7 +73,8 @@ def count_unit_rows(grid: Grid, body: Indices) -> int:
     always_text = (others == Kind.WORD).any(axis=0) & (others != Kind.EMPTY).all(axis=0)
     has_no_label = always_text.any() and (first[always_text] == Kind.EMPTY).all()
     if n_words:
-        return int(has_no_label or n_words >= max(2, numeric.sum() / 2))
+        # Beside an ID, two words are more likely mistakes than units.
+        return int(has_no_label or n_words >= max(2 + always_text.any(), numeric.sum() / 2))
     spelled = set(grid.text(body[0], np.flatnonzero(first != Kind.EMPTY)).to_pylist())
     at_rows, at_columns = np.nonzero(others[:_SAMPLE_ROWS] == Kind.MISSING)
     used_below = set(grid.text(body[1:][at_rows], at_columns).to_pylist())
@@ -104,8 +103,7 @@ def _find_worded_header(grid: Grid, rows: Indices, n_searched: int) -> int | Non
     # "Samples:,12" above the header is not data, and nor is a row that is far too short.
     is_data = (n_numbers > 0) & ~is_worded
     is_data &= 2 * grid.lengths[rows] > np.median(grid.lengths[rows])
-    if kinds.shape[1] > 2:
-        is_data &= n_numbers > 1
+    is_data &= (n_numbers > 1) | ((grid.kinds[rows, 0] != Kind.WORD) & (kinds.shape[1] <= 2))
     end = min(n_searched, is_data.argmax() if is_data.any() else len(rows))
     # Below a row with a number, only a row that names nearly every column is a header.
     is_worded &= (np.cumsum(n_numbers) == n_numbers) | (n_words >= max(2, 0.75 * kinds.shape[1]))
@@ -162,14 +160,19 @@ def _numbers_label_table(grid: Grid, rows: Indices) -> bool:
     is_counting = bool((np.diff(top) == 1).all())
     if _are_years(top) and not _are_years(data[0]):
         return True
-    if is_counting and top[0] == 0 and len(top) > 2 and (np.modf(data)[0] > 0).any():
+    has_fractions = np.count_nonzero(np.abs(np.modf(data)[0]) > 0) > data.size / 4
+    if is_counting and has_fractions and top[0] == 0 and len(top) > 2:
         return True
-    if len(top) < _NO_COINCIDENCE or any(_is_monotonic(row[~np.isnan(row)]) for row in data[:5]):
+    is_unlike = len(top) >= _NO_COINCIDENCE and not any(
+        _is_monotonic(row[~np.isnan(row)]) for row in data[:5]
+    )
+    if is_counting and is_unlike:
+        return True
+    has_corner = grid.kinds[first, 0] == Kind.WORD
+    if not (is_unlike or (is_counting and has_fractions and len(top) + has_corner > 3)):
         return False
-    if is_counting:
-        return True
     raise ValueError(
-        f"{grid.name_line(first)} is in order, unlike the others, so it may name the columns; "
+        f"{grid.name_line(first)} is in order, so it could be data or name the columns; "
         "pass --header or --no-header"
     )
 

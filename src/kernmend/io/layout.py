@@ -37,8 +37,6 @@ def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]
     header, rows = _split_off_header(grid, rows, options, square, notes)
     if rows.size == 0:
         raise ValueError("there are no data rows below the header")
-    if n_empty := _count_empty_rows(grid, rows):
-        notes.append(f"{counted(n_empty, 'empty row')} skipped")
 
     names = None if header is None else _read_names(grid, header, rows)
     if grid.delimiter is not None:  # In a sheet every cell has its place.
@@ -46,6 +44,7 @@ def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]
     if options.skip_footer is None and not square:
         _refuse_unlabelled_sums(grid, rows)
     columns = _used_columns(grid, rows, names)
+    rows, columns = _settle_empty_rows(grid, header, rows, columns, options, square, notes)
     if names is None:
         if n_unused := grid.lengths[rows].max() - len(columns):
             notes.append(f"{counted(n_unused, 'empty column')} at the edge skipped")
@@ -163,10 +162,34 @@ def _note_skipped(grid: Grid, rows: Indices, reason: str, notes: list[str]) -> N
         notes.append(f"{word} {listing(grid.lines[rows].tolist())} skipped as {reason}")
 
 
-def _count_empty_rows(grid: Grid, rows: Indices) -> int:
-    """Count the rows of bare delimiters in the table, which could be meant as unobserved rows."""
-    is_empty = (grid.kinds[rows[0] : rows[-1]] == Kind.EMPTY).all(axis=1)
-    return int(is_empty.sum())
+def _settle_empty_rows(
+    grid: Grid,
+    header: int | None,
+    rows: Indices,
+    columns: Indices,
+    options: ReadOptions,
+    square: bool,
+    notes: list[str],
+) -> tuple[Indices, Indices]:
+    """Keep rows of bare delimiters on request, or where a matrix has the matching columns."""
+    is_empty = (grid.kinds == Kind.EMPTY).all(axis=1) & (grid.lengths > 1)
+    filled = np.flatnonzero(~is_empty)
+    start = filled[filled < rows[0]].max(initial=-1) + 1
+    stop = filled[filled > rows[-1]].min(initial=len(is_empty))
+    empty = start + np.flatnonzero(is_empty[start:stop])
+    if empty.size == 0:
+        return rows, columns
+    # pandas writes a variable with no known correlation as an empty row and an empty column.
+    all_columns = np.arange(grid.lengths[rows].max()) if header is None else columns
+    all_rows = np.union1d(rows, empty)
+    if square and len(all_rows) == len(all_columns):
+        is_blank = (grid.kinds[np.ix_(all_rows, all_columns)] == Kind.EMPTY).all(axis=0)
+        if np.array_equal(all_rows[is_blank], empty):
+            return all_rows, all_columns
+    if options.keep_empty_rows:
+        return all_rows, columns
+    notes.append(f"{counted(len(empty), 'empty row')} skipped (see --keep-empty-rows)")
+    return rows, columns
 
 
 def _read_names(grid: Grid, header: int, rows: Indices) -> list[str]:
@@ -206,6 +229,8 @@ def _check_lengths(
         if is_bad.any():
             row = rows[is_bad.argmax()]
             model = "most rows have" if names is None else "the header has"
+            if row == rows[0] and names is None:
+                remedy += ", or --skip-rows if it is not data"
             found = counted(grid.lengths[row], "cell")
             raise ValueError(f"{grid.name_line(row)} has {found} but {model} {most}; {remedy}")
 

@@ -19,6 +19,8 @@ class ReadOptions:
         Lines to skip above the table, and non-empty rows to skip below it.
     pad_rows : bool
         Take the cells that a short row lacks as missing, instead of refusing the row.
+    keep_empty_rows : bool
+        Take a row of bare delimiters as one with nothing observed, instead of skipping it.
     missing : tuple of str
         Further spellings of a missing cell.
     id_column : str, optional
@@ -40,6 +42,7 @@ class ReadOptions:
     skip_rows: int | None = None
     skip_footer: int | None = None
     pad_rows: bool = False
+    keep_empty_rows: bool = False
     missing: tuple[str, ...] = ()
     id_column: str | None = None
     text_columns: tuple[str, ...] = ()

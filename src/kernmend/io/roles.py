@@ -36,7 +36,7 @@ def numbers_are_labels(name: str | None, numbers: NDArray[np.float64], is_first:
     if name is not None and is_id_name(name):
         return True
     if name is not None and is_label_name(name):
-        return len(np.unique(known)) == len(numbers)
+        return len(np.unique(known)) == len(known) >= len(numbers) - 1  # One ID may be "NA".
     return len(numbers) >= _LONG_COUNT and bool((numbers[1:] == numbers[:-1] + 1).all())
 
 
