@@ -15,42 +15,44 @@ from kernmend.matrices.base import SymmetricMatrix
 from kernmend.matrices.dense import DenseMatrix
 from kernmend.matrices.spectrum import spectral_density
 
+# Below this size a few decompositions cost less than a look at the spectrum would save.
+_SMALLEST_FACTORED = 400
+
 
 @dataclass(frozen=True)
 class Plan:
-    """`rank` is the factor's first width: of the factored method, or of Newton's warm start."""
+    """`rank` is the factor's first width: of the factored method, or of Newton's warm start.
+
+    With `may_switch`, Newton takes over from a factored run that turns out to be slow.
+    """
 
     method: str
     rank: int | None = None
     few_negative: bool = False
+    may_switch: bool = False
 
 
-def choose(requested: str, matrix: SymmetricMatrix, box: Box, run: Run) -> Plan:
-    n, given_rank = matrix.n, run.options.get("rank")
-    if requested == "dykstra":
-        return Plan(requested)
-    if not isinstance(matrix, DenseMatrix) or (
-        requested == "factored" and (given_rank or n <= SMALL)
-    ):
+def choose(requested: str, resumed: str, matrix: SymmetricMatrix, box: Box, run: Run) -> Plan:
+    """`resumed` is the method of a checkpoint, if there is one."""
+    n, given_rank, is_dense = matrix.n, run.options.get("rank"), isinstance(matrix, DenseMatrix)
+    if resumed or requested == "dykstra":
+        return Plan(resumed or requested, may_switch=requested == "auto" and is_dense)
+    if not is_dense or (requested == "factored" and (given_rank or n <= SMALL)):
         return Plan("factored", min(given_rank or default_rank(n), n))
-    if n <= SMALL:
+    if n < _SMALLEST_FACTORED and requested != "factored":
         return Plan("newton")
     n_negative, rank = _estimate_counts(matrix, box, run)
     width = min(given_rank or rounded_rank(1.1 * rank + 2 * SPARE, n), n)
     if requested == "factored":
         return Plan(requested, width)
-    if n >= 500 and n_negative <= most_negative_eigenvalues(n) / 2 and rank > n / 2:
+    if n_negative <= most_negative_eigenvalues(n) / 2 and rank > n / 2:
         return Plan("newton", few_negative=True)
-    if not box.pinned.any() or rank > _largest_useful_rank(n, box):
+    # Beyond this rank, a few decompositions cost less than the factored method's products.
+    if not box.pinned.any() or rank > (0.22 if box.can_bind else 0.28) * n:
         return Plan("newton")
     if requested == "auto" and run.tol >= SINGLE_TOL and not box.rows_excluding_zero.size:
-        return Plan("factored", width)
+        return Plan("factored", width, may_switch=True)
     return Plan("newton", width)
-
-
-def _largest_useful_rank(n: int, box: Box) -> float:
-    """Above it, a few decompositions cost less than the factored method's products."""
-    return 0.25 * n
 
 
 def _estimate_counts(matrix: SymmetricMatrix, box: Box, run: Run) -> tuple[float, float]:

@@ -1,11 +1,11 @@
 """Run an exact method in the cheapest precision that meets the tolerance."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernmend._base.progress import Monitor
-from kernmend._base.threads import outer_team
 from kernmend.calibration.checkpoint import State
 from kernmend.calibration.choice import Plan
 from kernmend.calibration.dense.solver import solve_dual
@@ -17,41 +17,59 @@ from kernmend.calibration.storage import SINGLE_TOL, decomposition_dtype
 from kernmend.matrices.base import SymmetricMatrix
 from kernmend.matrices.dense import DenseMatrix
 
-_WARM_START_STEPS = 80
+_WARM_START_STEPS = 60
+# About what a Newton solve costs, in factored steps at the ranks for which those are chosen.
+_STEPS_BEFORE_SWITCHING = 200
 
 
-def solve_exactly(
-    plan: Plan, matrix: SymmetricMatrix, problem: Problem, anchor: Anchor | None, run: Run
-) -> Solution:
-    def factored(dtype: type | np.dtype, run: Run) -> FactoredSolver:
-        cast = matrix
-        if dtype != matrix.dtype:
-            cast = DenseMatrix(matrix.to_dense().astype(dtype), run.n_threads)
-        return FactoredSolver(cast, problem.squares, problem.box, anchor, run)
+@dataclass
+class ExactSolver:
+    matrix: SymmetricMatrix
+    problem: Problem
+    anchor: Anchor | None
+    run: Run
 
-    precise = decomposition_dtype(matrix.n, matrix.dtype, run.tol)
-    if plan.method != "factored":
+    def solve(self, plan: Plan) -> Solution:
+        self.run.begin(plan.method)
+        if plan.method == "factored":
+            return self._by_factor(plan)
         guess = None
-        if plan.rank and not run.resumed:
-            tol = max(run.tol, 1e-4 if problem.box.can_bind else SINGLE_TOL)
-            quiet = Run(tol, _WARM_START_STEPS, Monitor("start"), run.seed, run.n_threads)
-            guess = _descend(factored(np.float32, quiet), plan.rank, None).dual()
-        start, box = matrix.to_dense().astype(precise, copy=False), problem.box.astype(precise)
-        return solve_dual(
-            start, box, anchor, run, plan.method, guess=guess, few_negative=plan.few_negative
-        )
-    rank, state = plan.rank or matrix.n, run.resumed
-    if not isinstance(matrix, DenseMatrix):
-        return factored(matrix.dtype, run).solve(rank, state)
-    if matrix.n > SMALL and run.tol >= SINGLE_TOL:
-        return factored(np.float32, run).solve(rank, state)
-    if matrix.n > SMALL and not state and run.max_iter > _WARM_START_STEPS:
-        coarse = replace(run, tol=SINGLE_TOL, max_iter=run.max_iter // 2)
-        state = _descend(factored(np.float32, coarse), rank, None).state()
-    return factored(precise, run).solve(rank, state)
+        if plan.rank:
+            tol = max(self.run.tol, 1e-4 if self.problem.box.can_bind else SINGLE_TOL)
+            quiet = replace(self.run, tol=tol, monitor=Monitor("start"), checkpoint=None)
+            solver = self._factored(np.float32, replace(quiet, max_iter=_WARM_START_STEPS))
+            solver.iterate(plan.rank)
+            guess = solver.dual()
+            del solver
+        return self._by_decomposition(guess, plan.few_negative)
 
+    def _by_decomposition(self, guess: State | None, few_negative: bool = False) -> Solution:
+        dtype = decomposition_dtype(self.matrix.n, self.matrix.dtype, self.run.tol)
+        start = self.matrix.to_dense().astype(dtype, copy=False)
+        box = self.problem.box.astype(dtype)
+        return solve_dual(start, box, self.anchor, self.run, guess=guess, few_negative=few_negative)
 
-def _descend(solver: FactoredSolver, rank: int, state: State | None) -> FactoredSolver:
-    with outer_team(solver.run.n_threads):
-        solver.iterate(rank, state)
-    return solver
+    def _by_factor(self, plan: Plan) -> Solution:
+        matrix, run = self.matrix, self.run
+        rank, state, dtype = plan.rank or matrix.n, run.resumed, matrix.dtype
+        if isinstance(matrix, DenseMatrix):
+            dtype = decomposition_dtype(matrix.n, np.dtype(np.float32), run.tol)
+            if dtype == np.float64 and matrix.n > SMALL and not state:
+                coarse = self._factored(np.float32, replace(run, tol=SINGLE_TOL))
+                coarse.iterate(rank, most_steps=_WARM_START_STEPS)
+                state = coarse.state()
+                del coarse
+        solver = self._factored(dtype, run)
+        error = solver.iterate(rank, state, _STEPS_BEFORE_SWITCHING if plan.may_switch else None)
+        if error <= run.tol or run.must_stop or not plan.may_switch:
+            return solver.finish(error)
+        guess, run.resumed = solver.dual(), {}
+        del solver
+        run.begin("newton")
+        return self._by_decomposition(guess)
+
+    def _factored(self, dtype: DTypeLike, run: Run) -> FactoredSolver:
+        matrix = self.matrix
+        if dtype != matrix.dtype:
+            matrix = DenseMatrix(matrix.to_dense().astype(dtype), run.n_threads)
+        return FactoredSolver(matrix, self.problem.squares, self.problem.box, self.anchor, run)

@@ -15,12 +15,12 @@ from kernmend.calibration.choice import choose
 from kernmend.calibration.constraints import Constraints
 from kernmend.calibration.dense.admm import solve_weighted
 from kernmend.calibration.estimate import Estimate, array_digest, distributed
-from kernmend.calibration.exact import solve_exactly
+from kernmend.calibration.exact import ExactSolver
 from kernmend.calibration.feasibility import check_feasible, find_anchor
 from kernmend.calibration.problem import Problem, checked_survey, warn_of_unknown, weights_of
 from kernmend.calibration.result import Affinity
 from kernmend.calibration.run import SMALL, Run, Solution
-from kernmend.calibration.settings import DEFAULT_MAX_ITER, Settings
+from kernmend.calibration.settings import Settings
 from kernmend.matrices.base import SymmetricMatrix, bands
 from kernmend.matrices.computed import ComputedMatrix
 from kernmend.matrices.dense import DenseMatrix
@@ -37,7 +37,6 @@ class Calibration:
         constraints.bind(estimate)
         self._check_combination(weighted=constraints.weights is not None)
         self.limit = storage.memory_limit_of(settings, self.n)
-        self.method = "newton" if settings.method == "auto" else settings.method
 
     def result(self) -> Affinity:
         estimate, constraints, settings = self.estimate, self.constraints, self.settings
@@ -79,7 +78,7 @@ class Calibration:
         settings = self.settings
         run = Run(
             settings.tolerance,
-            0,
+            settings.max_iter,
             monitor,
             settings.seed,
             settings.threads,
@@ -90,6 +89,8 @@ class Calibration:
             run.checkpoint = Checkpoint(settings.checkpoint, self._fingerprint())
             run.resumed, history = run.checkpoint.load()
             monitor.resume(history)
+        if settings.method != "auto":
+            run.method = settings.method
         return run
 
     def _fingerprint(self) -> str:
@@ -103,17 +104,11 @@ class Calibration:
         text = repr((self.estimate.digest(), self.constraints.digest(), job))
         return hashlib.sha256(text.encode()).hexdigest()
 
-    def _begin(self, run: Run, method: str) -> None:
-        self.method = run.monitor.label = method
-        run.max_iter = self.settings.max_iter or DEFAULT_MAX_ITER[method]
-        if run.checkpoint is not None:
-            run.checkpoint.method = method
-
     def _solve_by_blocks(self, matrix: SymmetricMatrix, found: Survey, run: Run) -> Solution:
         estimate, problem, settings = self.estimate, self.problem, self.settings
         self._check_combination(weighted=self.constraints.unknown == "free" and found.n_unknown > 0)
         check_feasible(problem.box, problem.diagonal, estimate.name_pair, problem.scale)
-        self._begin(run, settings.method)
+        run.begin(settings.method)
         if settings.client is not None:
             matrix = problem.normalised(problem.filled(matrix))
             norm, count = problem.squares**0.5, settings.block_count
@@ -132,7 +127,7 @@ class Calibration:
                 problem.squares**0.5,
                 problem.box,
                 run,
-                self.method,
+                run.method,
                 settings.block_count,
             )
         except BaseException:
@@ -159,15 +154,14 @@ class Calibration:
             return clipped
         matrix = problem.normalised(matrix)
         if weights is not None:
-            self._begin(run, "dykstra")
+            run.begin("dykstra")
             start, box = matrix.to_dense().astype(float, copy=False), problem.box.astype(float)
             return problem.restored(solve_weighted(start, weights, box, anchor, run))
         resumed_method = run.checkpoint.method if run.checkpoint is not None else ""
         if resumed_method in ("dykstra", "newton") and not isinstance(matrix, DenseMatrix):
             storage.require_decomposition(self.n, matrix.dtype, run.tol, self.limit, False)
-        plan = choose(resumed_method or settings.method, matrix, problem.box, run)
-        self._begin(run, plan.method)
-        return problem.restored(solve_exactly(plan, matrix, problem, anchor, run))
+        plan = choose(settings.method, resumed_method, matrix, problem.box, run)
+        return problem.restored(ExactSolver(matrix, problem, anchor, run).solve(plan))
 
     def _if_box_is_enough(self, matrix: DenseMatrix, weights: np.ndarray | None) -> Solution | None:
         """Return the clipped matrix if that is PSD: then it is the projection."""
@@ -192,9 +186,9 @@ class Calibration:
             converged, solution.is_psd = False, None
             solution.obstacle = "Cholesky fails on the result; raise min_eigenvalue or max_iter"
         if not converged and not run.monitor.stopped:
-            remedy = solution.obstacle or f"raise max_iter (now {run.max_iter}) or tol"
+            remedy = solution.obstacle or f"raise max_iter (now {run.iteration_limit}) or tol"
             warn(
-                f"{self.method} stopped after {run.n_iter} iterations at a relative error of about "
+                f"{run.method} stopped after {run.n_iter} iterations at a relative error of about "
                 f"{solution.error:.2g}, with tol={run.tol:g}: {remedy}",
                 ConvergenceWarning,
             )
@@ -209,7 +203,7 @@ class Calibration:
         start = estimate.source if is_free else problem.started(estimate.source)
         return Affinity(
             store,
-            method=self.method,
+            method=run.method,
             labels=estimate.labels,
             container=estimate.container,
             factor=solution.factor,

@@ -12,6 +12,13 @@ from kernmend.matrices.base import SymmetricMatrix
 
 # Up to this size an iteration costs next to nothing, so solvers go on to three more digits.
 SMALL = 128
+_DEFAULT_MAX_ITER = {
+    "dykstra": 5000,
+    "newton": 500,
+    "factored": 5000,
+    "cyclic": 300,
+    "parallel": 300,
+}
 
 
 @dataclass
@@ -19,7 +26,7 @@ class Run:
     """The settings and the record of one calibration."""
 
     tol: float
-    max_iter: int
+    max_iter: int | None
     monitor: Monitor
     seed: int = 0
     n_threads: int = 1
@@ -27,6 +34,7 @@ class Run:
     options: Mapping[str, Any] = field(default_factory=dict)
     checkpoint: Checkpoint | None = None
     resumed: State = field(default_factory=dict)
+    method: str = "newton"
     _within_tol_at: int | None = None
 
     @property
@@ -35,7 +43,18 @@ class Run:
 
     @property
     def must_stop(self) -> bool:
-        return self.monitor.stopped or self.n_iter >= self.max_iter
+        return self.monitor.stopped or self.n_iter >= self.iteration_limit
+
+    @property
+    def iteration_limit(self) -> int:
+        return self.max_iter or _DEFAULT_MAX_ITER[self.method]
+
+    def begin(self, method: str) -> None:
+        """Record which method takes the next steps."""
+        self.method = self.monitor.label = method
+        self._within_tol_at = None
+        if self.checkpoint is not None:
+            self.checkpoint.method = method
 
     def generator(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *stream])

@@ -29,13 +29,6 @@ _OPTIONS_BY_METHOD = {
     "cyclic": ("accelerate", "inner_iter", "index_sets"),
     "parallel": ("accelerate", "extrapolate", "inner_iter", "index_sets"),
 }
-DEFAULT_MAX_ITER = {
-    "dykstra": 5000,
-    "newton": 300,
-    "factored": 5000,
-    "cyclic": 300,
-    "parallel": 300,
-}
 _BLOCK_TOL = 4e-3
 
 

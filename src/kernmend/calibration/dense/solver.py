@@ -22,14 +22,13 @@ def solve_dual(
     box: Box,
     anchor: Anchor | None,
     run: Run,
-    method: str,
     *,
     guess: State | None = None,
     few_negative: bool = False,
 ) -> Solution:
     """Project `start`. `guess` holds `rows`, `columns` and `multipliers` to begin with."""
     accelerate = run.options.get("accelerate", True)
-    problem = DualProblem(start, box, shift_trace=method == "newton" or accelerate)
+    problem = DualProblem(start, box, shift_trace=run.method == "newton" or accelerate)
     multipliers, point = np.zeros(len(start)), None
     if guess := run.resumed or guess:
         multipliers = problem.adopt(guess["rows"], guess["columns"], guess["multipliers"])
@@ -41,7 +40,7 @@ def solve_dual(
         iterates: Iterates
         if point is not None:
             iterates = iter([(point, 1.0)])
-        elif method == "newton":
+        elif run.method == "newton":
             aim = run.tol * (1e-3 if len(start) <= SMALL else 1)
             iterates = newton(problem, problem.evaluate(multipliers), aim)
         else:

@@ -7,7 +7,7 @@ from kernmend.calibration.box import Box
 from kernmend.calibration.entries import Entries
 from kernmend.matrices.base import upper_grid
 
-_FIRST_PENALTY = 4.0
+_FIRST_PENALTY = 6.0
 _LARGEST_PENALTY = 1e4
 
 
@@ -38,8 +38,8 @@ class BoundPenalty:
         rows, columns = self.entries.rows[pressed], self.entries.columns[pressed]
         return self.penalty / n * (np.bincount(rows, None, n) + np.bincount(columns, None, n))
 
-    def tighten(self) -> None:
-        self.penalty = min(2 * self.penalty, _LARGEST_PENALTY)
+    def stiffen(self, factor: float) -> None:
+        self.penalty = min(max(factor * self.penalty, _FIRST_PENALTY), _LARGEST_PENALTY)
 
     def rescan(self, factor: np.ndarray, multipliers: np.ndarray, margin: float) -> None:
         """Take new multipliers, and list every entry of V V' that is within `margin` of a bound."""

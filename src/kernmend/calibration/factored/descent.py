@@ -1,6 +1,7 @@
 """Preconditioned L-BFGS on the spheres. A step costs one product with A."""
 
 from collections.abc import Callable
+from statistics import median
 
 import numpy as np
 
@@ -20,6 +21,8 @@ class Descent:
         self.is_stuck = False
         self._pairs: list[tuple[np.ndarray, np.ndarray, float]] = []
         self._falls: list[float] = []
+        self._scale = 0.5
+        self._off_spheres = False
         self._plan: tuple[np.ndarray, float] | None = None
 
     def replace_point(self, point: FactorPoint, *, forget: bool = False) -> None:
@@ -36,7 +39,9 @@ class Descent:
 
     def step_error(self) -> float:
         """The distance of V V' from the optimum as the quasi-Newton model sees it."""
-        return 2.2 * max(self._planned()[1], 0.0) ** 0.5
+        slope = max(self._planned()[1], 0.0)
+        # A few stiff directions shorten the whole step, but leave the others as far to go.
+        return 2.2 * (slope / min(2 * self._scale, 1.0)) ** 0.5
 
     def error(self) -> float:
         """The same, raised if the objective has been falling too slowly for that to be true.
@@ -44,9 +49,13 @@ class Descent:
         The objective is strongly convex in X: |X - X*|^2 <= 4 (f - f*).
         """
         span = max(2, len(self._falls) // 6)
-        recent, earlier = sum(self._falls[-span:]), sum(self._falls[-2 * span : -span])
-        rate = min(recent / earlier, 0.9) if earlier > 0 else 0.5
-        return max(self.step_error(), (2 * max(recent, 0.0) * rate / (1 - rate)) ** 0.5)
+        recent, earlier = self._falls[-span:], self._falls[-2 * span : -span]
+        if not earlier:
+            return self.step_error()
+        # Medians, because each update of the multipliers is followed by one large fall.
+        fall, before = median(recent), median(earlier)
+        rate = min(fall / before, 0.8) if before > 0 else 0.5
+        return max(self.step_error(), (2 * span * fall * rate / (1 - rate)) ** 0.5)
 
     def step(self) -> None:
         objective, point = self.objective, self.point
@@ -65,6 +74,9 @@ class Descent:
                 self._accept(trial, fall)
                 return
             del trial
+            if self._off_spheres:  # the comparison was with an infeasible point
+                self.point, self._off_spheres = objective.at(point.factor), False
+                return
             length *= max(0.1, length * slope / (2 * (length * slope - fall))) if slope > 0 else 0.1
         self.is_stuck, self._pairs = not self._pairs, []
         self._falls.append(0.0)
@@ -77,6 +89,8 @@ class Descent:
         self.point.gram = np.diag(np.maximum(weights[::-1], 0))
 
     def keep_columns(self, count: int) -> None:
+        """Drop the last columns. The next step puts the rows back on their spheres."""
+        self._off_spheres = True
         self._transform(lambda a: np.ascontiguousarray(a[:, :count]))
         self.point.gram = self.point.gram[:count, :count]
 
@@ -95,7 +109,7 @@ class Descent:
         if curvature > objective.eps * fall:
             self._pairs.append((move, old.product, curvature))
         self._falls.append(fall)
-        self.point = trial
+        self.point, self._off_spheres = trial, False
 
     def _combine(
         self, start: np.ndarray, alpha: float, added: np.ndarray, probe: np.ndarray, out: np.ndarray
@@ -123,13 +137,14 @@ class Descent:
             slope = self._precondition(2 * curvature, point.gradient, direction)
             return direction, slope
         scale = pairs[-1][2] / max(self._precondition(curvature, pairs[-1][1], direction), 1e-300)
+        self._scale = scale = min(max(scale, 1e-6), 1e6)
         shares, reduced = [0.0] * len(pairs), np.empty_like(direction)
         source, inner = point.gradient, objective.dot(pairs[-1][0], point.gradient)
         for i in reversed(range(len(pairs))):
             shares[i] = inner / pairs[i][2]
             inner = self._combine(source, -shares[i], pairs[i][1], pairs[max(i - 1, 0)][0], reduced)
             source = reduced
-        self._precondition(curvature / min(scale, 1e6), reduced, direction)
+        self._precondition(curvature / scale, reduced, direction)
         inner = objective.dot(pairs[0][1], direction)
         for i, (move, _, pair_curvature) in enumerate(pairs):
             probe = pairs[i + 1][1] if i + 1 < len(pairs) else point.gradient

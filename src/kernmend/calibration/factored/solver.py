@@ -1,5 +1,7 @@
 """The factored method's outer loop: steps, multiplier updates, rank changes and the stop."""
 
+import math
+
 import numpy as np
 
 from kernmend._base.memory import available_memory, require_memory
@@ -40,25 +42,31 @@ class FactoredSolver:
         self.lowest_slack = -np.inf
         self.obstacle = ""
         self._age = 0  # steps since the rank last grew
-        self._last_residual = np.inf
+        self._last_residual = self._reviewed_error = np.inf
 
-    def solve(self, rank: int, state: State | None = None) -> Solution:
+    def iterate(
+        self, rank: int, state: State | None = None, most_steps: int | None = None
+    ) -> float:
+        """Descend from `state`, or from a start of this rank, and return the error reached."""
+        last_step = math.inf if most_steps is None else self.run.n_iter + most_steps
         with outer_team(self.run.n_threads):
-            error = self.iterate(rank, state)
-            if self.objective.bounds.is_needed:
-                self._rescan(self.objective.bounds.multipliers, 0.0)
-            if self.lowest_slack == -np.inf:
+            self._begin(rank, state)
+            return math.inf if self.run.must_stop else self._descend(last_step)
+
+    def finish(self, error: float) -> Solution:
+        with outer_team(self.run.n_threads):
+            if self.lowest_slack == -np.inf:  # stopped early, so the last step was not checked
+                if self.objective.bounds.is_needed:
+                    self._rescan(self.objective.bounds.multipliers, 0.0)
                 self.descent.align_columns()
-                error = max(error, self._error() + self._check_rank(4)[0])
+                error = max(self._error() + self._check_rank(4)[0], 2 * self.run.tol)
             repair = self._plan_repair()
             lowest = min(self.lowest_slack, 0.0) - self.descent.error() / 4
             solution = finish(self.objective, self.descent.point, repair, lowest)
         solution.error, solution.obstacle = error, self.obstacle
         return solution
 
-    def iterate(self, rank: int, state: State | None = None) -> float:
-        """Descend until accurate or stopped, and return the error. Call it in `outer_team`."""
-        self._begin(rank, state)
+    def _descend(self, last_step: float) -> float:
         run, n, bounds = self.run, self.box.n, self.objective.bounds
         next_review, since_update = 4, 0
         while True:
@@ -69,22 +77,23 @@ class FactoredSolver:
                 self._update_multipliers()
                 scanned, since_update = True, 0
             error = self._error()
-            stop = run.step(error, self.state)
-            accurate = scanned and run.is_accurate(error, n, self.objective.matrix.dtype)
+            stop = run.step(error, self.state) or run.n_iter >= last_step
+            accurate = scanned and error <= run.tol
+            accurate = accurate and (stop or run.is_accurate(error, n, self.objective.matrix.dtype))
             if stop and not accurate:
-                return error if scanned else max(error, 2 * run.tol)
-            if accurate or self.descent.is_stuck:
+                return math.inf
+            if accurate or (scanned and self.descent.is_stuck):
                 self.descent.align_columns()
                 missing, slack = self._check_rank(4)
                 if missing <= max(run.tol - error, run.tol / 4, error / 2) and self._has_spare():
-                    if not accurate:
+                    if error > run.tol:
                         self.obstacle = "rounding errors stop further progress; raise tol"
                     return max(error, missing)
                 if stop or not self._grow(slack):
                     return max(error + missing, 2 * run.tol)
                 next_review = 4
             elif self._age >= next_review:
-                next_review = 4 if self._review_rank() else self._age + min(self._age, 16)
+                next_review = 4 if self._review_rank(error) else self._age + min(self._age, 16)
 
     def state(self) -> State:
         bounds = self.objective.bounds
@@ -145,8 +154,8 @@ class FactoredSolver:
         error = self.descent.error()
         if not bounds.is_needed:
             return error / self._norm()
-        error += (4 + bounds.penalty) ** 0.5 * bounds.residual(point.bounded_values)
-        return error / self._norm() + self._plan_repair().error
+        violation = (4 + bounds.penalty) ** 0.5 * bounds.residual(point.bounded_values)
+        return math.hypot(error / self._norm(), violation / self._norm(), self._plan_repair().error)
 
     def _plan_repair(self) -> Repair:
         point, entries = self.descent.point, self.objective.bounds.entries
@@ -159,18 +168,18 @@ class FactoredSolver:
     def _update_is_due(self, steps: int) -> bool:
         bounds = self.objective.bounds
         force = bounds.penalty**0.5 * bounds.residual(self.descent.point.bounded_values)
-        settled = self.descent.step_error() <= max(force, 0.3 * self.run.tol * self._norm())
-        return self.descent.is_stuck or steps >= (2 if settled else 6)
+        settled = self.descent.step_error() <= max(1.5 * force, 0.3 * self.run.tol * self._norm())
+        return self.descent.is_stuck or steps >= (2 if settled else 8 if len(bounds.entries) else 4)
 
     def _update_multipliers(self) -> None:
         bounds, values = self.objective.bounds, self.descent.point.bounded_values
-        residual, inner, push = (
-            bounds.residual(values),
-            self.descent.step_error(),
-            bounds.push(values),
-        )
-        if residual > 0.6 * self._last_residual and bounds.penalty**0.5 * residual > inner:
-            bounds.tighten()
+        residual, inner = bounds.residual(values), self.descent.step_error()
+        push, force = bounds.push(values), bounds.penalty**0.5 * residual
+        # A stiff penalty speeds up the multipliers and slows down the descent: keep them level.
+        if residual > 0.8 * self._last_residual and force > 2 * inner:
+            bounds.stiffen(2.0)
+        elif 2 * force < inner:
+            bounds.stiffen(0.5)
         self._last_residual = residual or np.inf
         stuck = self.descent.is_stuck and residual <= 100 * self.objective.eps * self._norm()
         self._rescan(push, min(inner, 0.003 * self._norm()) / self.box.n)
@@ -194,7 +203,7 @@ class FactoredSolver:
         self.lowest_slack = float(slack.values[0])
         return float(np.linalg.norm(np.minimum(slack.values, 0))) / self._norm(), slack
 
-    def _review_rank(self) -> bool:
+    def _review_rank(self, relative_error: float) -> bool:
         """Align the columns, then drop or add some. Return whether any were added."""
         descent = self.descent
         descent.align_columns()
@@ -203,6 +212,12 @@ class FactoredSolver:
         # Before the error is this small, even a column that will die looks healthy.
         if dying < 2 and weights[-1] > error / len(weights) ** 0.5 and self._grow(None):
             return True
+        stalled = self._age >= 32 and relative_error > 0.7 * self._reviewed_error
+        self._reviewed_error = relative_error
+        if stalled:  # too few columns may be unable to meet the bounds at all
+            missing, slack = self._check_rank(4)
+            if missing > relative_error / 4 and self._grow(slack):
+                return True
         ranks.drop_dead_columns(descent, max(error, self.run.tol * self._norm()) / 20)
         return False
 
@@ -226,6 +241,7 @@ class FactoredSolver:
         self._reserve(rank)
         factor = ranks.widened(self.descent, rank, slack, self.rng)
         self.descent.replace_point(self.descent.point, forget=True)
+        self.objective.bounds.stiffen(1 / 8)
         self.descent.replace_point(self.objective.at(factor))
         self._age = 0
         return True
