@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that has to be controlled)
@@ -99,6 +99,13 @@ def blas_threads(n_threads: int) -> Iterator[None]:
         yield
     finally:
         _limits.pop()
+
+
+def blas_threads_for(size: int, n_threads: int) -> AbstractContextManager[None]:
+    """Set BLAS for decomposing matrices of this size, where small ones gain nothing by threads."""
+    if size <= 16:  # BLAS starts none for these, and setting its limit costs more than the work
+        return nullcontext()
+    return blas_threads(n_threads if size > 256 else 1)
 
 
 def outer_team(n_threads: int) -> AbstractContextManager[None]:

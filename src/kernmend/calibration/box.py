@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernmend._ext.projections import project_box
-from kernmend.matrices.base import bands
+from kernmend.matrices.base import as_square, bands
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,7 @@ class Box:
     @cached_property
     def matrices(self) -> tuple[np.ndarray, np.ndarray]:
         """`lower` and `upper` as n x n views."""
-        shape = self.n, self.n
-        return np.broadcast_to(self.lower, shape), np.broadcast_to(self.upper, shape)
+        return as_square(self.lower, self.n), as_square(self.upper, self.n)
 
     @cached_property
     def pinned(self) -> np.ndarray:

@@ -5,8 +5,9 @@
 
 import numpy as np
 
-from kernmend._ext.certificate import gain_terms
+from kernmend._ext.duality import gain_terms
 from kernmend.calibration.box import Box
+from kernmend.matrices.base import as_square
 
 
 def largest_diagonal(box: Box, diagonal: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -29,7 +30,7 @@ def dense_gain(
     largest, certain = largest_diagonal(box, result.diagonal())
     diagonal = np.column_stack([box.diagonal[:, 0], largest])
     if weights is None:
-        weights = np.broadcast_to(start.dtype.type(1), start.shape)
+        weights = as_square(np.ones((), start.dtype), len(start))
     squared, angle = gain_terms(
         start, result, slack, weights, *box.matrices, diagonal, np.sqrt(largest)
     )

@@ -50,7 +50,9 @@ def choose(requested: str, resumed: str, matrix: SymmetricMatrix, box: Box, run:
     # Beyond this rank, a few decompositions cost less than the factored method's products.
     if not box.pinned.any() or rank > (0.22 if box.can_bind else 0.28) * n:
         return Plan("newton")
-    if requested == "auto" and run.tol >= SINGLE_TOL and not box.rows_excluding_zero.size:
+    # The factored method converges linearly, and more slowly under bounds.
+    tightest = SINGLE_TOL if box.can_bind else 1e-7
+    if requested == "auto" and run.tol >= tightest and not box.rows_excluding_zero.size:
         return Plan("factored", width, may_switch=True)
     return Plan("newton", width)
 

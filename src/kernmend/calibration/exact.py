@@ -13,11 +13,13 @@ from kernmend.calibration.factored.solver import FactoredSolver
 from kernmend.calibration.problem import Problem
 from kernmend.calibration.repair import Anchor
 from kernmend.calibration.run import SMALL, Run, Solution
-from kernmend.calibration.storage import SINGLE_TOL, decomposition_dtype
+from kernmend.calibration.storage import decomposition_dtype
 from kernmend.matrices.base import SymmetricMatrix
 from kernmend.matrices.dense import DenseMatrix
 
-_WARM_START_STEPS = 60
+_WARM_START_STEPS = 70
+# Near the best that float32 can do.
+_WARM_START_TOL = 4e-6
 # About what a Newton solve costs, in factored steps at the ranks for which those are chosen.
 _STEPS_BEFORE_SWITCHING = 200
 
@@ -35,7 +37,7 @@ class ExactSolver:
             return self._by_factor(plan)
         guess = None
         if plan.rank:
-            tol = max(self.run.tol, 1e-4 if self.problem.box.can_bind else SINGLE_TOL)
+            tol = max(self.run.tol, 1e-4 if self.problem.box.can_bind else _WARM_START_TOL)
             quiet = replace(self.run, tol=tol, monitor=Monitor("start"), checkpoint=None)
             solver = self._factored(np.float32, replace(quiet, max_iter=_WARM_START_STEPS))
             solver.iterate(plan.rank)
@@ -55,7 +57,7 @@ class ExactSolver:
         if isinstance(matrix, DenseMatrix):
             dtype = decomposition_dtype(matrix.n, np.dtype(np.float32), run.tol)
             if dtype == np.float64 and matrix.n > SMALL and not state:
-                coarse = self._factored(np.float32, replace(run, tol=SINGLE_TOL))
+                coarse = self._factored(np.float32, replace(run, tol=max(run.tol, _WARM_START_TOL)))
                 coarse.iterate(rank, most_steps=_WARM_START_STEPS)
                 state = coarse.state()
                 del coarse

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernmend._base.errors import ConvergenceWarning, warn
 from kernmend._base.progress import Monitor
-from kernmend._base.threads import blas_threads
+from kernmend._base.threads import blas_threads_for
 from kernmend.calibration import storage
 from kernmend.calibration.blocks.solver import solve_blocks
 from kernmend.calibration.box import Box
@@ -19,7 +19,7 @@ from kernmend.calibration.exact import ExactSolver
 from kernmend.calibration.feasibility import check_feasible, find_anchor
 from kernmend.calibration.problem import Problem, checked_survey, warn_of_unknown, weights_of
 from kernmend.calibration.result import Affinity
-from kernmend.calibration.run import SMALL, Run, Solution
+from kernmend.calibration.run import Run, Solution
 from kernmend.calibration.settings import Settings
 from kernmend.matrices.base import SymmetricMatrix, bands
 from kernmend.matrices.computed import ComputedMatrix
@@ -166,7 +166,7 @@ class Calibration:
     def _if_box_is_enough(self, matrix: DenseMatrix, weights: np.ndarray | None) -> Solution | None:
         """Return the clipped matrix if that is PSD: then it is the projection."""
         box, floor = self.problem.user_box, self.constraints.min_eigenvalue
-        with blas_threads(matrix.n_threads if self.n > SMALL else 1):
+        with blas_threads_for(self.n, matrix.n_threads):
             for size in sorted({min(LEADING_BLOCK, self.n), self.n}):
                 clipped = matrix.array[:size, :size].copy()
                 (box if size == self.n else box.principal(np.arange(size))).project(clipped)

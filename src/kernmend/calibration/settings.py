@@ -19,6 +19,7 @@ from kernmend._base.options import (
 from kernmend._base.progress import Callback
 from kernmend._base.threads import resolve_threads
 from kernmend.calibration.blocks.index_sets import check_index_sets, default_block_count
+from kernmend.calibration.run import SMALL
 
 BLOCK_METHODS = ("cyclic", "parallel")
 _OPTIONS_BY_METHOD = {
@@ -78,6 +79,8 @@ class Settings:
         """Fill in the defaults that depend on the matrix."""
         if "index_sets" in self.options:
             self.options["index_sets"] = check_index_sets(self.options["index_sets"], n)
+        if n <= SMALL:  # waking a team costs more than it saves
+            self.threads = 1
         self.block_count = self.n_blocks or default_block_count(n)
         default = exact_tol or (1e-4 if dtype == np.float32 else 1e-6)
         if self.uses_blocks:

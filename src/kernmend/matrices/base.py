@@ -53,8 +53,13 @@ def diagonal_cells(rows: slice, columns: slice) -> tuple[np.ndarray, tuple[np.nd
     return shared, (shared - rows.start, shared - columns.start)
 
 
+def as_square(values: np.ndarray, n: int) -> np.ndarray:
+    """Return an n x n array as it is, and a 0-D one repeated; quicker than `broadcast_to`."""
+    return values if values.ndim else np.ndarray((n, n), values.dtype, values, strides=(0, 0))
+
+
 def mirror_upper(square: np.ndarray, n_threads: int) -> None:
-    transpose_into(square, square, True, n_threads)
+    transpose_into(square, square, True, n_threads if len(square) > 256 else 1)
 
 
 class SymmetricMatrix(ABC):

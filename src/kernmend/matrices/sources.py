@@ -8,7 +8,7 @@ import numpy as np
 from kernmend._base.linalg import team_matmul
 from kernmend._base.threads import outer_team
 from kernmend._ext.projections import project_box
-from kernmend.matrices.base import TileSource, TileVisitor, diagonal_cells
+from kernmend.matrices.base import TileSource, TileVisitor, as_square, diagonal_cells
 
 
 @dataclass
@@ -71,7 +71,7 @@ class FactorSource:
     def fill(self, rows: slice, columns: slice, out: np.ndarray, n_threads: int) -> None:
         with outer_team(n_threads):
             team_matmul(self.factor[rows], self.factor[columns].T, n_threads, out)
-        lower, upper = (np.broadcast_to(b, (self.n, self.n)) for b in (self.lower, self.upper))
+        lower, upper = as_square(self.lower, self.n), as_square(self.upper, self.n)
         project_box(out, lower[rows, columns], upper[rows, columns], n_threads)
         shared, cells = diagonal_cells(rows, columns)
         out[cells] = self.diagonal[shared]

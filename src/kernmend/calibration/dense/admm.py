@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmend._base.linalg import Eigensolver
-from kernmend._base.threads import blas_threads
+from kernmend._base.threads import blas_threads_for
 from kernmend.calibration.box import Box
 from kernmend.calibration.certificate import dense_gain
 from kernmend.calibration.dense.anderson import Anderson
 from kernmend.calibration.entries import Entries
 from kernmend.calibration.repair import Anchor, Repair, plan_repair
-from kernmend.calibration.run import SMALL, Run, Solution
+from kernmend.calibration.run import Run, Solution
 
 MATRICES_NEEDED = 24
 _MEMORY = 8
@@ -98,7 +98,7 @@ def solve_weighted(
     lightest = float(positive.min()) if positive.size else 1.0
     point, penalty = run.resumed.get("point", start), float(run.resumed.get("penalty", typical))
     residuals: list[float] = []
-    with blas_threads(run.n_threads if len(start) > SMALL else 1):
+    with blas_threads_for(len(start), run.n_threads):
         for current in problem.iterates(point, penalty):
             norm = max(_norm(current.psd), current.residual_norm, 1e-300)
             residuals.append(current.residual_norm / norm)

@@ -4,14 +4,17 @@ For multipliers Z, which are zero wherever no bound binds, X = psd(A + Z) and th
 |X|^2 / 2 - min <Z, T> over the box.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from kernmend._base.linalg import Eigensolver
+from kernmend._ext.duality import add_multipliers, box_residual
 from kernmend._ext.projections import shift_for_trace
 from kernmend.calibration.box import Box
 from kernmend.calibration.entries import Entries
+from kernmend.calibration.run import SMALL
 
 
 @dataclass
@@ -46,22 +49,19 @@ class DualProblem:
     """
 
     def __init__(self, start: np.ndarray, box: Box, *, shift_trace: bool = True) -> None:
-        n = len(start)
+        self.n = n = len(start)
         self.start, self.box = start, box
         self.trace = box.trace if shift_trace else None
-        self.entries = Entries.of(box, np.arange(n), np.arange(n))
+        self.entries = Entries(np.arange(n), np.arange(n), *box.diagonal.T.copy(), np.ones(n))
         self.vectors, self.matrix = np.empty_like(start), np.empty_like(start)
-        self.spectrum = np.empty(0)
+        self.spectrum, self.n_nonpositive = np.empty(0), 0
         self.latest: DualPoint | None = None
+        self.is_sum_of_squares = False
         self._solver = Eigensolver(n, start.dtype)
         self._eps = float(np.finfo(start.dtype).eps)
         self._unlisted = ~np.tri(n, dtype=bool) if box.can_bind else None
         if box.can_bind:
             self.include(*np.nonzero(self._unlisted & (box.lower == box.upper)))
-
-    @property
-    def n(self) -> int:
-        return len(self.start)
 
     def include(self, rows: np.ndarray, columns: np.ndarray) -> None:
         if self._unlisted is not None and len(rows):
@@ -86,15 +86,16 @@ class DualProblem:
             self.spectrum -= shift
             multipliers = multipliers.copy()
             multipliers[: self.n] -= shift
-        split = self.n_nonpositive
-        if 2 * split >= self.n:
+        split = self.n_nonpositive = int(self.spectrum.searchsorted(0, side="right"))
+        self.is_sum_of_squares = 2 * split >= self.n or self.n <= SMALL
+        if self.is_sum_of_squares:
             self.rebuild_from_positive_side()
         else:
             self.shifted(multipliers, self.matrix)
             self._solver.rebuild(self.vectors[:split], self.spectrum[:split], self.matrix, keep=1)
-        positive = self.spectrum[split:].astype(float)
+        positive = self.spectrum[split:].tolist()
         size = max(-float(self.spectrum[0]), float(self.spectrum[-1]))
-        return self.describe(multipliers, float(np.add.reduce(positive * positive)) ** 0.5, size)
+        return self.describe(multipliers, math.hypot(*positive), size)
 
     def describe(self, multipliers: np.ndarray, norm: float, spectral_norm: float) -> DualPoint:
         """Return the point whose X is now in `matrix`."""
@@ -103,28 +104,23 @@ class DualProblem:
             self.include(*np.nonzero(outside & self._unlisted))
         entries = self.entries
         multipliers = padded(multipliers, len(entries))
-        values = self.matrix[entries.rows, entries.columns].astype(float)
-        residual = entries.clip(values - multipliers) - values
-        support = entries.dot(multipliers, entries.pressed_bounds(multipliers, values))
+        values, residual = np.empty(len(multipliers)), np.empty(len(multipliers))
+        where = entries.rows, entries.columns, entries.lower, entries.upper
+        squared, support = box_residual(self.matrix, *where, multipliers, values, residual)
         self.latest = DualPoint(
             multipliers,
             values,
             residual,
-            entries.dot(residual, residual) ** 0.5,
+            squared**0.5,
             norm,
             norm * norm / 2 - support,
             16 * self._eps * (spectral_norm * norm * self.n**0.25 + abs(support)),
         )
         return self.latest
 
-    @property
-    def n_nonpositive(self) -> int:
-        return int(self.spectrum.searchsorted(0, side="right"))
-
     def shifted(self, multipliers: np.ndarray, out: np.ndarray) -> None:
         """Write A + Z into `out`."""
-        out[...] = self.start
-        self.entries.add_to(out, multipliers)
+        add_multipliers(self.start, self.entries.rows, self.entries.columns, multipliers, out)
 
     def rebuild_from_positive_side(self) -> None:
         split = self.n_nonpositive

@@ -4,11 +4,13 @@ With eigenvectors P it maps H to P (W * (P' H P)) P', where W is 1 between posit
 between the others, and l_a / (l_a - l_b) across. Only rows of the smaller side are ever formed.
 """
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import lapack
 
 from kernmend._base.linalg import matmul
+from kernmend._ext.duality import solve_newton_system
 from kernmend.calibration.dense.dual import DualProblem
 from kernmend.calibration.entries import Entries
 
@@ -16,17 +18,29 @@ _DIRECT_FLOPS = 4e6
 
 
 class Jacobian:
+    """Valid until the problem's next evaluation. Products are taken in `dtype`."""
+
     def __init__(self, problem: DualProblem, dtype: DTypeLike) -> None:
-        split, spectrum = problem.n_nonpositive, problem.spectrum
+        self.problem, self.dtype = problem, dtype
+        split = problem.n_nonpositive
         self.from_negative = 2 * split < problem.n
-        side = slice(0, split) if self.from_negative else slice(split, None)
-        self.vectors = problem.vectors.astype(dtype, copy=False)
-        self.side = np.ascontiguousarray(self.vectors[side].T)
-        own = np.abs(spectrum[side])[:, None]
-        self.weights = (own / (own + np.abs(spectrum) + np.finfo(spectrum.dtype).tiny)).astype(
-            dtype
-        )
-        self.weights[:, side] = 0.5  # this block is counted twice
+        self.first, self.last = (0, split) if self.from_negative else (split, problem.n)
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        return self.problem.vectors.astype(self.dtype, copy=False)
+
+    @cached_property
+    def side(self) -> np.ndarray:
+        return np.ascontiguousarray(self.vectors[self.first : self.last].T)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        sizes = np.abs(self.problem.spectrum)
+        own = sizes[self.first : self.last, None]
+        weights = (own / (own + sizes + np.finfo(sizes.dtype).tiny)).astype(self.dtype)
+        weights[:, self.first : self.last] = 0.5  # this block is counted twice
+        return weights
 
     def apply(self, entries: Entries, values: np.ndarray) -> np.ndarray:
         if not self.side.shape[1]:
@@ -46,7 +60,7 @@ class Jacobian:
         self, entries: Entries, target: np.ndarray, ridge: float, accuracy: float
     ) -> np.ndarray:
         """Return d with (J + ridge) d = target, to a relative `accuracy`."""
-        if len(entries) ** 2 * self.weights.size < _DIRECT_FLOPS:
+        if len(entries) ** 2 * (self.last - self.first + 1) * self.problem.n < _DIRECT_FLOPS:
             return self._solve_directly(entries, target, ridge)
         scale = entries.dot(target, target) ** 0.5
         inverse = 1 / (self.diagonal(entries) + ridge)
@@ -67,16 +81,20 @@ class Jacobian:
         return scale * solution if solution.any() else target
 
     def _solve_directly(self, entries: Entries, target: np.ndarray, ridge: float) -> np.ndarray:
-        rows, columns, full = entries.rows, entries.columns, self.vectors.T
-        basis = self.side[rows, :, None] * full[columns, None, :]
-        basis += self.side[columns, :, None] * full[rows, None, :]
-        basis = basis.reshape(len(entries), -1).astype(float, copy=False)
-        # Written for d * copies, the system is symmetric.
-        system = matmul(basis * self.weights.reshape(-1), basis.T)
-        system *= -0.5 if self.from_negative else 0.5
-        system.reshape(-1)[:: len(system) + 1] += (ridge + self.from_negative) / entries.copies
-        _, solution, info = lapack.dposv(system.T, target, overwrite_a=True)
-        return target if info else solution / entries.copies
+        problem, m, step = self.problem, len(entries), target.copy()
+        solved = solve_newton_system(
+            problem.vectors,
+            problem.spectrum,
+            self.first,
+            self.last,
+            self.from_negative,
+            entries.rows,
+            entries.columns,
+            ridge,
+            np.empty((m, (self.last - self.first) * problem.n + m)),
+            step,
+        )
+        return step if solved else target
 
     def _complete(self, whole: np.ndarray | float, part: np.ndarray) -> np.ndarray:
         return whole - part if self.from_negative else part

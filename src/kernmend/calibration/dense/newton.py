@@ -35,7 +35,7 @@ def _newton_step(problem: DualProblem, point: DualPoint, aim: float, caution: fl
         return target
     # The step's error need not be below that of the linear model, nor far below the aim.
     per_row = min(relative * problem.n**0.5, 1.0)
-    accuracy = float(np.clip(max(0.1 * per_row, 0.02 * aim / per_row), 1e-7, 0.03))
+    accuracy = min(max(0.05 * per_row, 0.02 * aim / per_row, 1e-7), 0.03)
     coarse = problem.n > SMALL and accuracy > 2e-6 and caution * relative < 1e-2
     jacobian = Jacobian(problem, np.float32 if coarse else problem.start.dtype)
     ridge = max(min(0.03 * caution * relative, 1.0), 1e-13)

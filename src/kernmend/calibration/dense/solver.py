@@ -1,8 +1,10 @@
 """Run Dykstra's or Newton's iteration until its result is accurate, and finish it."""
 
+from functools import partial
+
 import numpy as np
 
-from kernmend._base.threads import blas_threads
+from kernmend._base.threads import blas_threads_for
 from kernmend.calibration.box import Box
 from kernmend.calibration.certificate import dense_gain
 from kernmend.calibration.checkpoint import State
@@ -36,7 +38,7 @@ def solve_dual(
         multipliers, point = solve_from_negative_side(problem, run)
         if point is not None and _assess(problem, anchor, point, 1.0)[0] > run.tol:
             point = None
-    with blas_threads(run.n_threads if len(start) > SMALL else 1):
+    with blas_threads_for(len(start), run.n_threads):
         iterates: Iterates
         if point is not None:
             iterates = iter([(point, 1.0)])
@@ -46,30 +48,39 @@ def solve_dual(
         else:
             dykstra = accelerated_dykstra if accelerate else plain_dykstra
             iterates = dykstra(problem, problem.evaluate(multipliers))
-        return _finish(problem, anchor, *_follow(problem, anchor, iterates, run))
+        return _solve(problem, anchor, iterates, run)
 
 
-def _follow(
-    problem: DualProblem, anchor: Anchor | None, iterates: Iterates, run: Run
-) -> tuple[DualPoint, float, str]:
-    """Return the last point, its amplification, and what kept it from converging."""
+def _solve(problem: DualProblem, anchor: Anchor | None, iterates: Iterates, run: Run) -> Solution:
+    def is_accurate(error: float) -> bool:
+        return run.is_accurate(error, problem.n, problem.start.dtype)
+
     size = float(np.einsum("ij,ij->", problem.start, problem.start, dtype=float)) ** 0.5
     residuals: list[float] = []
     least, least_at = np.inf, 0
     for point, amplification in iterates:
         residuals.append(point.residual_norm)
         relative = point.residual_norm / max(size, point.norm, 1e-300)
-        stop = run.step(relative, lambda point=point: _state(problem, point))  # type: ignore[misc]
+        stop = run.step(relative, partial(_state, problem, point))
         if point.residual_norm < least:
             least, least_at = point.residual_norm, len(residuals)
-        if stop or relative <= run.tol:
+        floor = point.noise / max(point.norm, 1e-300)
+        stalled = len(residuals) > least_at + _PATIENCE and least <= floor
+        # The error is never below the residual, which is the cheaper one to test.
+        if stop or stalled or is_accurate(relative):
             amplification = max(amplification, _slowness(residuals))
-            error = _assess(problem, anchor, point, amplification)[0]
-            if stop or run.is_accurate(error, problem.n, problem.start.dtype):
+            error, repair = _assess(problem, anchor, point, amplification)
+            if stop or stalled or is_accurate(error):
                 break
-        if len(residuals) > least_at + _PATIENCE and least <= point.noise / max(point.norm, 1e-300):
-            return point, amplification, "rounding errors stop further progress; raise tol"
-    return point, amplification, ""
+    if (rebuilt := _with_matrix(problem, point)) is not point:
+        point, repair = rebuilt, _assess(problem, anchor, rebuilt, amplification)[1]
+    obstacle = "rounding errors stop further progress; raise tol" if stalled else ""
+    result, slack = problem.matrix, problem.vectors
+    problem.shifted(point.multipliers, slack)
+    np.subtract(result, slack, out=slack)
+    repair.apply(result, problem.box)
+    gain, certified = dense_gain(problem.start, result, slack, problem.box)
+    return Solution(error, gain, certified, repair.is_psd, result, obstacle=obstacle)
 
 
 def _slowness(residuals: list[float]) -> float:
@@ -100,19 +111,12 @@ def _assess(
     return remaining / max(point.norm, remaining, 1e-300) + repair.error, repair
 
 
-def _finish(
-    problem: DualProblem, anchor: Anchor | None, point: DualPoint, amplification: float, why: str
-) -> Solution:
+def _with_matrix(problem: DualProblem, point: DualPoint) -> DualPoint:
+    """Return the point, with its X in `problem.matrix` in the form that is best to hand out."""
     if point is not problem.latest:
         point = problem.evaluate(point.multipliers)
-    if len(problem.spectrum) and 2 * problem.n_nonpositive < problem.n:
+    if len(problem.spectrum) and not problem.is_sum_of_squares:
         # A sum of squares is PSD to each entry's own rounding; A + Z + W W' only to the norm's.
         problem.rebuild_from_positive_side()
         point = problem.describe(point.multipliers, point.norm, point.norm)
-    error, repair = _assess(problem, anchor, point, amplification)
-    result, slack = problem.matrix, problem.vectors
-    problem.shifted(point.multipliers, slack)
-    np.subtract(result, slack, out=slack)
-    repair.apply(result, problem.box)
-    gain, certified = dense_gain(problem.start, result, slack, problem.box)
-    return Solution(error, gain, certified, repair.is_psd, result, obstacle=why)
+    return point

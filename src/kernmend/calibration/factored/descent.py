@@ -41,7 +41,7 @@ class Descent:
         """The distance of V V' from the optimum as the quasi-Newton model sees it."""
         slope = max(self._planned()[1], 0.0)
         # A few stiff directions shorten the whole step, but leave the others as far to go.
-        return 2.2 * (slope / min(2 * self._scale, 1.0)) ** 0.5
+        return 1.8 * (slope / min(2 * self._scale, 1.0)) ** 0.5
 
     def error(self) -> float:
         """The same, raised if the objective has been falling too slowly for that to be true.
@@ -81,8 +81,10 @@ class Descent:
         self.is_stuck, self._pairs = not self._pairs, []
         self._falls.append(0.0)
 
-    def align_columns(self) -> None:
+    def align_columns(self, *, forget: bool = False) -> None:
         """Rotate V to orthogonal columns of falling length, as the preconditioner assumes."""
+        if forget:
+            self._pairs = []
         weights, rotation = eigenpairs(self.point.gram)
         rotation = np.ascontiguousarray(rotation[:, ::-1])
         self._transform(lambda a: team_matmul(a, rotation, self.objective.n_threads))

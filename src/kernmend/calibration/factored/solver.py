@@ -42,7 +42,7 @@ class FactoredSolver:
         self.lowest_slack = -np.inf
         self.obstacle = ""
         self._age = 0  # steps since the rank last grew
-        self._last_residual = self._reviewed_error = np.inf
+        self._last_residual = self._reviewed_error = self._final_error = np.inf
 
     def iterate(
         self, rank: int, state: State | None = None, most_steps: int | None = None
@@ -58,10 +58,11 @@ class FactoredSolver:
             if self.lowest_slack == -np.inf:  # stopped early, so the last step was not checked
                 if self.objective.bounds.is_needed:
                     self._rescan(self.objective.bounds.multipliers, 0.0)
+                self._final_error = self.descent.error()
                 self.descent.align_columns()
                 error = max(self._error() + self._check_rank(4)[0], 2 * self.run.tol)
             repair = self._plan_repair()
-            lowest = min(self.lowest_slack, 0.0) - self.descent.error() / 4
+            lowest = min(self.lowest_slack, 0.0) - self._final_error / 4
             solution = finish(self.objective, self.descent.point, repair, lowest)
         solution.error, solution.obstacle = error, self.obstacle
         return solution
@@ -83,7 +84,8 @@ class FactoredSolver:
             if stop and not accurate:
                 return math.inf
             if accurate or (scanned and self.descent.is_stuck):
-                self.descent.align_columns()
+                self._final_error = self.descent.error()
+                self.descent.align_columns(forget=True)
                 missing, slack = self._check_rank(4)
                 if missing <= max(run.tol - error, run.tol / 4, error / 2) and self._has_spare():
                     if error > run.tol:
