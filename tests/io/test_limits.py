@@ -37,6 +37,10 @@ def test_one_wide_row_does_not_pad_all_others(saved):
     assert_refused_cheaply(saved("1," * 50_000 + "\n" + "1,1\n" * 5000), "cells")
 
 
+def test_too_many_text_columns(saved):
+    assert_refused_cheaply(saved(("1," + "a," * 6000 + "\n") * 2), "columns with text")
+
+
 def test_too_many_lines(saved):
     assert_refused_cheaply(saved(b"1" + b"\n" * (limits.MAX_ROWS + 1)), "lines")
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.grid import Grid
 from kernmend.io.layout import Layout
+from kernmend.io.limits import MAX_TEXT_COLUMNS, check_limit
 from kernmend.io.numbers import SYMBOLS, Kind, matches, read_as
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import choose_id_column, numbers_are_labels, stated_roles, words_are_strays
@@ -83,6 +84,7 @@ class _Cells:
 def _find_data_columns(table: _Cells, options: ReadOptions, square: bool) -> NDArray[np.bool_]:
     n_rows, n_columns = table.kinds.shape
     has_words = (table.kinds == Kind.WORD).any(axis=0)
+    check_limit(int(has_words.sum()), MAX_TEXT_COLUMNS, "columns with text")
     is_data = ~has_words
     for j in np.flatnonzero(has_words & (table.kinds >= Kind.NUMBER).any(axis=0)).tolist():
         cells = table.text(j), table.kinds[:, j], table.values[:, j]

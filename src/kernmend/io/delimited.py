@@ -11,6 +11,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
+from kernmend._base.memory import require_memory
 from kernmend.io.grid import Grid, Row, build_grid
 from kernmend.io.limits import MAX_COLUMNS, MAX_ROWS, MAX_TEXT_CELLS, check_limit
 from kernmend.io.numbers import Kind, parse_cells
@@ -18,6 +19,7 @@ from kernmend.io.options import ReadOptions
 
 _NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 _RARE_IN_TEXT = "\t;|"
+_BYTES_PER_CELL = 50
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 1 << 17
 _MAX_LINE = 64 * MAX_COLUMNS
@@ -35,8 +37,10 @@ def read_delimited(utf8: bytes, options: ReadOptions, notes: list[str]) -> Grid:
         raise ValueError(f"the delimiter must be one character and no quote, not {delimiter!r}")
     if options.delimiter is None:
         notes.append(f"{_NAMES.get(delimiter, repr(delimiter))}-separated")
-    if delimiter != " ":
-        check_limit(utf8.count(delimiter.encode()), MAX_TEXT_CELLS, "cells")
+    n_cells = 0 if delimiter == " " else utf8.count(delimiter.encode())
+    check_limit(n_cells, MAX_TEXT_CELLS, "cells")
+    needed = _BYTES_PER_CELL * n_cells + 3 * len(utf8)
+    require_memory(needed, None, "Reading this text", "store it as .npy or Parquet")
     rows = _split(_lines(utf8, skipped), delimiter, skipped)
     grid = build_grid(rows, options.missing, MAX_TEXT_CELLS)
     grid.delimiter = delimiter

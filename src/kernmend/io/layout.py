@@ -12,6 +12,7 @@ from kernmend.io.numbers import Kind, matches
 from kernmend.io.options import ReadOptions
 from kernmend.io.wording import counted, listing, quote
 
+_MOST_SUMMARIES = 4
 _SUMMARY_LABEL = re.compile(
     r"(grand |column )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|mean|average):?",
     re.IGNORECASE,
@@ -86,7 +87,8 @@ def _without_footer(
         return rows[: len(rows) - skip_footer]
     end = _start_of_remarks(grid, rows)
     # In a matrix, "Total" is a variable like any other.
-    while not square and end > 2 and _is_summary(grid, rows[end - 1]):
+    least = max(2, end - _MOST_SUMMARIES)
+    while not square and end > least and _is_summary(grid, rows[end - 1]):
         end -= 1
     _note_skipped(grid, rows[end:], "footer (--skip-footer 0 keeps it)", notes)
     return rows[:end]

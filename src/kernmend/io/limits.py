@@ -3,6 +3,7 @@
 MAX_BYTES = 1 << 30  # of a text file, a pipe, or whatever a compressed file unpacks to
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = 200_000
+MAX_TEXT_COLUMNS = 5000  # Each is looked at on its own.
 MAX_TEXT_CELLS = 100_000_000
 MAX_PARQUET_CELLS = 500_000_000
 MAX_WORKBOOK_BYTES = 1 << 29  # unpacked

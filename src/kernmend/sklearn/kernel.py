@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from kernmend._affinity import affinity
 from kernmend._base.errors import DataWarning, warn
 from kernmend._base.options import RandomState, check_choice, check_number
-from kernmend._base.tables import Table, as_table
+from kernmend._base.tables import Table
 from kernmend._base.threads import blas_threads, resolve_threads
 from kernmend.calibration.new_rows import RowSpace
 from kernmend.matrices.base import bands
@@ -20,6 +20,7 @@ from kernmend.matrices.computed import ComputedMatrix
 from kernmend.similarity import PairwiseEstimate, cells, metric_range, pairwise_estimate
 from kernmend.similarity.metrics import check_values
 from kernmend.similarity.model import ModelEstimate, fit_model, warn_of_assumptions
+from kernmend.sklearn.validation import checked_table
 
 _CELLS_PER_BATCH = 1 << 22
 _CALIBRATION_OPTIONS = ("bounds", "value_range", "method", "tol", "max_iter", "random_state")
@@ -134,19 +135,12 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return result
 
     def _table(self, X: Any, reset: bool) -> Table:
-        dtype = [np.float64, np.float32] if reset else self.kernel_.dtype
-        if np.ma.isMaskedArray(X):  # scikit-learn would drop the mask.
-            X = as_table(X).values
-        X = validate_data(
-            self,
-            X,
-            reset=reset,
-            accept_sparse="csr",
-            dtype=dtype,
-            ensure_all_finite="allow-nan",
-            copy=reset,
+        dtype = None if reset else self.kernel_.dtype
+        table = checked_table(
+            self, X, reset=reset, implicit=self.implicit, dtype=dtype, keep_sparse=True
         )
-        table = as_table(X, keep_sparse=True, implicit=self.implicit)
+        if reset:  # The estimate keeps the rows, and the caller may change theirs.
+            table = replace(table, values=table.values.copy())
         if self.binarize is None:
             return table
         return _binarized(table, check_number("binarize", self.binarize))
