@@ -55,6 +55,8 @@ def _as_rows(a: np.ndarray) -> tuple[np.ndarray, bool]:
 
 def orthonormal_columns(block: np.ndarray, n_threads: int) -> np.ndarray:
     """Return a nearly orthonormal basis of the columns, less those that rounding swamps."""
+    if not block.shape[1]:
+        return block
     gram = team_matmul(block.T, block, n_threads)
     scale = 1 / np.sqrt(np.maximum(gram.diagonal(), np.finfo(block.dtype).tiny))
     values, vectors = eigenpairs(gram * scale * scale[:, None])

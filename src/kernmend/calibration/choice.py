@@ -17,6 +17,7 @@ from kernmend.matrices.spectrum import spectral_density
 
 # Below this size a few decompositions cost less than a look at the spectrum would save.
 _SMALLEST_FACTORED = 400
+_SAMPLE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,13 @@ def choose(requested: str, resumed: str, matrix: SymmetricMatrix, box: Box, run:
 
 def _estimate_counts(matrix: SymmetricMatrix, box: Box, run: Run) -> tuple[float, float]:
     """Return about how many eigenvalues are negative, and the rank of the projection."""
+    n = matrix.n
+    if n > 2 * _SAMPLE_ROWS:
+        rows = np.sort(run.generator(0).choice(n, _SAMPLE_ROWS, replace=False))
+        part = DenseMatrix(matrix.to_dense()[np.ix_(rows, rows)], run.n_threads)
+        n_negative, rank = _estimate_counts(part, box.principal(rows), run)
+        if rank < _SAMPLE_ROWS / 8:  # a rank this low grows only slowly with n
+            return n_negative * n / _SAMPLE_ROWS, rank * (n / _SAMPLE_ROWS) ** (1 / 6)
     with outer_team(run.n_threads):
         nodes, counts = spectral_density(matrix, run.generator(0))
     n_negative = float(counts[nodes < 0].sum())

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -62,6 +63,18 @@ def mirror_upper(square: np.ndarray, n_threads: int) -> None:
     transpose_into(square, square, True, n_threads if len(square) > 256 else 1)
 
 
+def _column_parts(
+    index: np.ndarray, rows: slice, columns: slice, tile: np.ndarray
+) -> list[tuple[slice, slice, np.ndarray]]:
+    parts = []
+    for down, across, values in [(rows, columns, tile), (columns, rows, tile.T)][
+        : 1 + (rows != columns)
+    ]:
+        chosen = slice(*index.searchsorted([across.start, across.stop]))
+        parts.append((down, chosen, values[:, index[chosen] - across.start]))
+    return parts
+
+
 class SymmetricMatrix(ABC):
     """A matrix that can be multiplied by an n x k one and visited by tiles, wherever it is kept.
 
@@ -93,6 +106,14 @@ class SymmetricMatrix(ABC):
     def map_tiles(self, visit: TileVisitor[T]) -> list[T]:
         """Call a picklable function on each upper tile, next to where the tile is kept."""
         return [visit(*place) for place in self.tiles()]
+
+    def columns(self, index: np.ndarray) -> np.ndarray:
+        """Return the n x k array of these columns; `index` ascends."""
+        out = np.empty((self.n, len(index)), self.dtype)
+        for parts in self.map_tiles(partial(_column_parts, index)):
+            for rows, chosen, values in parts:
+                out[rows, chosen] = values
+        return out
 
     def band(self, rows: slice) -> np.ndarray:
         """Return whole rows; `rows` is one of `bands(n, tile_size)`."""

@@ -16,6 +16,9 @@ class DenseMatrix(SymmetricMatrix):
     def tile(self, rows: slice, columns: slice) -> np.ndarray:
         return self.array[rows, columns]
 
+    def columns(self, index: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self.array[index].T)
+
     def band(self, rows: slice) -> np.ndarray:
         return self.array[rows]
 

@@ -62,7 +62,7 @@ def _survey_tile(
     n_threads: int, rows: slice, columns: slice, tile: np.ndarray
 ) -> tuple[slice, slice, Survey]:
     sums = np.empty((len(tile), 4))
-    summarise_rows(tile, sums, n_threads if tile.size > 2**16 else 1)
+    summarise_rows(tile, sums, n_threads if tile.size > 2**19 else 1)
     diagonal = tile.diagonal().copy() if rows == columns else np.empty(0)
     least, greatest = float(sums[:, 2].min()), float(sums[:, 3].max())
     part = Survey(0, 0, least, greatest, 0, [], diagonal, np.empty(0, np.intp))

@@ -10,14 +10,16 @@ from kernmend.matrices.base import SymmetricMatrix
 def first_factor(
     matrix: SymmetricMatrix, trace: float | None, rank: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return an n x rank factor from three products. Its rows still have to be normalised."""
+    """Return an n x rank factor from two products. Its rows still have to be normalised."""
     n_threads = matrix.n_threads
     factor = rng.random((matrix.n, rank), matrix.dtype.type) - matrix.dtype.type(0.5)
-    basis = factor
-    for _ in range(2):
-        basis = orthonormal_columns(matrix.multiply(basis), n_threads)
-        if not basis.shape[1]:
-            return factor
+    # Some columns of A span as much as a product with random vectors would, and cost nothing.
+    sample = matrix.columns(np.sort(rng.choice(matrix.n, rank, replace=False)))
+    sample += 0.01 * float(np.abs(sample).mean()) * factor
+    basis = orthonormal_columns(matrix.multiply(orthonormal_columns(sample, n_threads)), n_threads)
+    del sample
+    if not basis.shape[1]:
+        return factor
     image = matrix.multiply(basis)
     values, coordinates = eigenpairs(team_matmul(basis.T, image, n_threads))
     shift = max(shift_for_trace(values, trace), 0.0) if trace else 0.0

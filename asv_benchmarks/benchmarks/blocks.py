@@ -1,0 +1,76 @@
+"""The paper's block methods on MNIST with 30% observed."""
+
+import tracemalloc
+
+import numpy as np
+
+import kernmend as km
+
+from .common import huge, load_workloads, slow, timed, unit_e
+
+
+def estimate_and_truth(n):
+    workloads = load_workloads()
+    X, full, labels = workloads.mnist(n, 0.3)
+    return *(workloads.shared_feature_affinity(data, "cosine") for data in (X, full)), labels
+
+
+class TwoThousand:
+    params = [["cyclic", "parallel"], ["time in E", "MSD x 1000", "speed-up", "thread difference"]]
+    param_names = ["method", "figure"]
+
+    def setup_cache(self):
+        A, truth, _ = estimate_and_truth(2000)
+        figures, e = {}, unit_e(A)
+        for method in self.params[0]:
+            (one, first), (two, second) = (
+                timed(lambda m=method, t=t: km.calibrate(A, method=m, n_blocks=8, n_threads=t), 2)
+                for t in (1, 2)
+            )
+            msd = 1000 * load_workloads().msd(second, truth)
+            values = two / e, msd, one / two, float(np.abs(first.matrix - second.matrix).max())
+            figures[method] = dict(zip(self.params[1], values, strict=True))
+        return figures
+
+    @slow
+    def track_figure(self, figures, method, figure):
+        return figures[method][figure]
+
+    track_figure.unit = "see figure"
+
+
+class InPlace:
+    params = ["cyclic", "parallel"]
+    param_names = ["method"]
+
+    @slow
+    def track_memory_over_matrix(self, method):
+        """Every buffer of the kernels is a NumPy array, so tracemalloc sees it."""
+        workloads = load_workloads()
+        A = workloads.shared_feature_affinity(workloads.mnist(10_000, 0.3)[0], "cosine")
+        tracemalloc.start()
+        km.calibrate(
+            A, method=method, n_blocks=40, overwrite=True, callback=lambda s: s.iteration == 2
+        )
+        return tracemalloc.get_traced_memory()[1] / A.nbytes
+
+    track_memory_over_matrix.unit = "ratio"
+
+
+class PapersRun:
+    params = ["seconds", "rounds", "MSD x 1000", "accuracy before", "accuracy after"]
+    param_names = ["figure"]
+
+    def setup_cache(self):
+        workloads = load_workloads()
+        A, truth, labels = estimate_and_truth(10_000)
+        seconds, result = timed(lambda: km.calibrate(A, method="cyclic", n_blocks=8))
+        accuracies = (workloads.nearest_neighbour_accuracy(M, labels) for M in (A, result))
+        figures = seconds, result.n_iter, 1000 * workloads.msd(result, truth), *accuracies
+        return dict(zip(self.params, figures, strict=True))
+
+    @huge
+    def track_figure(self, figures, figure):
+        return figures[figure]
+
+    track_figure.unit = "see figure"
