@@ -92,9 +92,9 @@ class InstructionSets:
 
 
 class WideSparse:
-    """2,000 rows of WEBSPAM's shape: 16 million columns, 4,000 cells a row, 30% of them stored as NaN.
+    """2,000 rows of WEBSPAM's shape: 16 million columns, 4,000 stored cells a row.
 
-    As in text, a few columns are common: two rows share about 500.
+    30% of those are NaN. As in text, a few columns are common: two rows share about 500.
     """
 
     number, repeat, rounds, warmup_time = 1, 1, 1, 0
