@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import special
 
 import kernmend as km
 from reproduce.data import Dataset, Library
@@ -14,6 +15,7 @@ from reproduce.settings import Settings
 _METRICS = {"MNIST": "cosine", "DNA": "jaccard"}
 _BLOCKS = 8
 _FOLDS = 10
+_EM_COMPONENTS, _EM_STEPS = 20, 30
 _CALIBRATORS: dict[str, dict] = {
     "SVDCAL": {"method": "dykstra"},
     "CYCLIC": {"method": "cyclic", "n_blocks": _BLOCKS},
@@ -33,6 +35,21 @@ def similarity(filled: np.ndarray, metric: str) -> np.ndarray:
     matrix = np.divide(products, scale, out=np.zeros_like(products), where=scale > 0)
     np.fill_diagonal(matrix, 1)
     return matrix
+
+
+def mixture_fill(X: np.ndarray) -> np.ndarray:
+    """Fill a binary table with its expectation under a Bernoulli mixture, fitted by EM.
+
+    The Gaussian EM of `km.impute` would take most of the run's time on 784 columns.
+    """
+    ones, zeros = (X == 1).astype(np.float64), (X == 0).astype(np.float64)
+    shares = np.random.default_rng(0).dirichlet(np.ones(_EM_COMPONENTS), len(X))
+    overall = (ones.sum(axis=0) + 0.5) / (ones.sum(axis=0) + zeros.sum(axis=0) + 1)
+    for _ in range(_EM_STEPS):
+        chances = (shares.T @ ones + overall) / (shares.T @ (ones + zeros) + 1)
+        evidence = ones @ np.log(chances).T + zeros @ np.log1p(-chances).T
+        shares = special.softmax(evidence + np.log(shares.sum(axis=0) + 1), axis=1)
+    return np.where(np.isnan(X), shares @ chances, X)
 
 
 def uncalibrated(X: np.ndarray, metric: str) -> np.ndarray:
@@ -56,7 +73,7 @@ def _estimates(X: np.ndarray, metric: str, settings: Settings) -> Iterator[tuple
     yield "ZERO", similarity(km.impute(X, "zero"), metric)
     for k in settings.donor_counts:
         yield "kNN", similarity(km.impute(X, "knn", n_neighbors=k, standardize=False), metric)
-    yield "EM", similarity(km.impute(X, "em", standardize=False).clip(0, 1), metric)
+    yield "EM", similarity(mixture_fill(X), metric)
     yield "NOCAL", uncalibrated(X, metric)
     for name, options in {**_CALIBRATORS, **_OURS}.items():
         yield name, km.affinity(X, metric, **options).matrix

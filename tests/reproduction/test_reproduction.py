@@ -96,6 +96,11 @@ def test_scores_taken_during_a_run_are_those_of_a_run_stopped_there(method):
     assert scores[0][0] > scores[1][0] > scores[2][0]
 
 
+def test_the_em_baseline_recovers_a_mixture():
+    data = Dataset("", np.repeat(structured(3, 60, binary=True), 100, axis=0), np.zeros(300))
+    assert np.abs(paper.mixture_fill(data.hidden(0.5, 0)) - data.values).mean() < 0.02
+
+
 def test_scores_and_data_are_the_reference_ones(workloads):
     _, full, labels = workloads.mnist(300, 0.3)
     library = Library(workloads.DATA, download=False)
