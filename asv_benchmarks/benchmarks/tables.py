@@ -68,20 +68,28 @@ class Biclustering:
 
 
 class CoclusterScaling:
-    params = [0.25, 1, 4]
-    param_names = ["gamma"]
+    params = ["blocks", "low rank"], [0.25, 1, 4]
+    param_names = ["table", "gamma"]
+
+    def table(self, kind, n):
+        if kind == "blocks":
+            return planted(n, 80)[0]
+        rng = np.random.default_rng(0)
+        full = rng.standard_normal((n, 5)) @ rng.standard_normal((5, 80)) / np.sqrt(5)
+        full += 0.3 * rng.standard_normal(full.shape)
+        return np.where(rng.random(full.shape) < 0.5, np.nan, full)
 
     @slow
-    def track_time_for_ten_times_the_rows(self, gamma):
-        small, large = planted(1000, 80)[0], planted(10_000, 80)[0]
+    def track_time_for_ten_times_the_rows(self, kind, gamma):
+        small, large = self.table(kind, 1000), self.table(kind, 10_000)
         seconds = [timed(lambda X=X: km.cocluster(X, gamma, gamma), 2)[0] for X in (small, large)]
         return seconds[1] / seconds[0]
 
     track_time_for_ten_times_the_rows.unit = "ratio"
 
     @slow
-    def peakmem_ten_thousand_rows(self, gamma):
-        km.cocluster(planted(10_000, 80)[0], gamma, gamma)
+    def peakmem_ten_thousand_rows(self, kind, gamma):
+        km.cocluster(self.table(kind, 10_000), gamma, gamma)
 
 
 class AgainstScikitLearn:

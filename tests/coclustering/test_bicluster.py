@@ -88,6 +88,7 @@ def test_blocks_are_recovered(solver):
         assert adjusted_rand_score(rows, result.row_labels) == 1
         assert adjusted_rand_score(columns, result.column_labels) == 1
         assert len(np.unique(result.smooth)) == 6
+        assert list(dict.fromkeys(result.row_labels)) == [0, 1, 2]
     assert rmse(result.filled, truth, X) < 0.33
     np.testing.assert_array_equal(result.filled, np.where(np.isnan(X), result.smooth, X))
 

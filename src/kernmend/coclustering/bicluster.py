@@ -32,6 +32,8 @@ from kernmend.coclustering.trace import Trace
 # Copies of the table, in float64, that the fusion solver and its graphs need at once.
 _COPIES = 20
 _LARGEST_COST = 1e100
+# An edge may merge below this share of the median length.
+_SHORT = 1e-2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -149,7 +151,9 @@ def convex_bicluster(
             radii = gammas[0] * graphs[0].weights, gammas[1] * graphs[1].weights
             iterates = DualSolver(graphs, run.n_threads).solve(run.data, radii)
         else:
-            iterates = descend_convex(run.cells(graphs), gammas, run.tol)
+            iterates = descend_convex(
+                Blocks.for_fusion(run.data, graphs, run.n_threads), gammas, run.tol
+            )
         result = run.finish(iterates, trace, graphs, solver)
     return replace(result, gap=result.history[-1].residual) if solver == "dual" else result
 
@@ -207,12 +211,13 @@ def cocluster(
     with blas_threads(1), run.trace("cocluster", callback, progress) as trace:
         graphs = run.graphs(row_graph, column_graph, n_neighbors, graph_from)
         gammas, penalty = run.unitless_gammas(power=1.5), Root(EPSILON / np.sqrt(run.unit))
-        cells = run.cells(graphs)
         if solver in ("dual", "literal"):
             run.has_room_for_dual(graphs, required=True)
+            cells = Blocks.of_cells(run.data, np.nan_to_num(run.data), graphs, run.n_threads)
             return run.finish(reweight(cells, gammas, penalty, run.tol), trace, graphs, solver)
+        cells = Blocks.for_fusion(run.data, graphs, run.n_threads)
         down, across = typical_lengths(cells)
-        springs = Springs(gammas, penalty, (5e-3 * down, 5e-3 * across))
+        springs = Springs(gammas, penalty, (_SHORT * down, _SHORT * across))
         return run.finish(descend_concave(cells, springs), trace, graphs, "fusion")
 
 
@@ -264,9 +269,6 @@ class _Run:
         data = self.units.remove_rounded(self.table.values)
         return default_graphs(data, given, k, graph_from, self.n_threads)
 
-    def cells(self, graphs: tuple[Graph, Graph]) -> Blocks:
-        return Blocks.of_cells(self.data, np.nan_to_num(self.data), graphs, self.n_threads)
-
     def has_room_for_dual(self, graphs: tuple[Graph, Graph], required: bool) -> bool:
         needed = dual_bytes(graphs) + _COPIES * self.data.nbytes
         try:
@@ -296,8 +298,8 @@ class _Run:
         return CoClustering(
             table.wrap(smooth),
             table.wrap(with_holes_from(table.values, smooth)),
-            label_rows(table, blocks.rows.labels),
-            label_rows(table, blocks.columns.labels, "columns"),
+            label_rows(table, blocks.rows.numbered()),
+            label_rows(table, blocks.columns.numbered(), "columns"),
             trace.history[-1]["objective"],
             None,
             converged,

@@ -42,6 +42,11 @@ class Clusters:
     def singletons(cls, graph: Graph, dtype: DTypeLike) -> "Clusters":
         return cls(graph, _padded(np.ones(graph.n), dtype), np.arange(graph.n))
 
+    def numbered(self) -> np.ndarray:
+        """Return the labels, renumbered in order of appearance."""
+        firsts = np.unique(self.labels, return_index=True)[1]
+        return np.argsort(np.argsort(firsts))[self.labels]
+
     def merged(self, labels: np.ndarray) -> "Clusters":
         if labels[-1] == self.graph.n - 1:  # labels count up, so nothing merges
             return self
@@ -86,6 +91,24 @@ class Blocks:
         )
         rows, columns = (Clusters.singletons(graph, dtype) for graph in graphs)
         return cls(values, counts, sums, rows, columns, 0.0, n_threads)
+
+    @classmethod
+    def for_fusion(
+        cls,
+        data: np.ndarray,
+        graphs: tuple[Graph, Graph],
+        n_threads: int,
+        dtype: DTypeLike = float,
+    ) -> "Blocks":
+        """Start with zeros in the holes, and with neighbours near one another in memory."""
+        down, across = (graph.banded_order() for graph in graphs)
+        data, graphs = (
+            data[down].take(across, 1),
+            (graphs[0].subgraph(down), graphs[1].subgraph(across)),
+        )
+        cells = cls.of_cells(data, np.nan_to_num(data), graphs, n_threads, dtype)
+        rows = replace(cells.rows, labels=np.argsort(down))
+        return replace(cells, rows=rows, columns=replace(cells.columns, labels=np.argsort(across)))
 
     @property
     def axes(self) -> tuple[Clusters, Clusters]:

@@ -16,7 +16,7 @@ from kernmend.coclustering.penalties import Linear, Penalty
 _SHORTEST = 1e-30
 _STIFFEST = 1e20
 # Cell updates between two returns to Python, about half a second.
-_WORK_PER_CALL = 10**8
+_WORK_PER_CALL = 3 * 10**7
 
 
 @dataclass(frozen=True)

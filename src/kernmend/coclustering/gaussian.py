@@ -15,6 +15,7 @@ MOST_COLUMNS = 400
 # Light, because distances in a fill that is less shrunk find better neighbours.
 RIDGE = 2.0
 _ENTRIES_PER_CHUNK = 2**22
+_WORK_PER_FIT = 1e10
 
 
 class ObservedSolver:
@@ -76,6 +77,7 @@ def conditional_means(
     """Fill the holes of rows with this covariance. `mean` is one row, or one for each."""
     filled, mean = data.astype(float), np.broadcast_to(mean, data.shape)
     for rows in _chunks(data):
+        check_cancelled()
         observed = ~np.isnan(data[rows])
         solver = ObservedSolver(observed, n_threads).factor(covariance)
         expected = mean[rows] + solver.complete(np.where(observed, data[rows] - mean[rows], 0))
@@ -120,7 +122,7 @@ def fit_gaussian(
     model = start or _from_pairs(data, deviations, prior)
     chunks = list(_chunks(data))
     only = ObservedSolver(observed, n_threads) if len(chunks) == 1 else None
-    for _ in range(max_iter):
+    for _ in range(min(max_iter, _affordable_rounds(observed))):
         total, scatter = np.zeros(data.shape[1]), ridge * prior
         for rows in chunks:
             check_cancelled()
@@ -135,6 +137,13 @@ def fit_gaussian(
         if change < tol:
             break
     return model
+
+
+def _affordable_rounds(observed: np.ndarray) -> int:
+    """Limit EM on wide tables, where a round is dear and the late ones add little."""
+    counts = observed.sum(axis=1, dtype=float)
+    work = min(np.sum(counts**3), np.sum((observed.shape[1] - counts) ** 3))
+    return max(6, int(_WORK_PER_FIT / (work + observed.size * observed.shape[1])))
 
 
 def _from_pairs(data: np.ndarray, deviations: np.ndarray, prior: np.ndarray) -> Gaussian:
@@ -154,14 +163,13 @@ def column_groups(data: np.ndarray) -> list[np.ndarray]:
     return similar_groups(centred(data).T, MOST_COLUMNS, np.random.default_rng(0))
 
 
-def quick_fill(data: np.ndarray, n_threads: int, max_iter: int = 5) -> np.ndarray:
-    """Fill the holes after a few rounds of EM, with the long axis as samples."""
+def quick_fill(data: np.ndarray, n_threads: int) -> np.ndarray:
+    """Fill the holes after a few rounds of EM on a sample, with the long axis as samples."""
     if len(data) < data.shape[1]:
-        return quick_fill(np.ascontiguousarray(data.T), n_threads, max_iter).T
+        return quick_fill(np.ascontiguousarray(data.T), n_threads).T
     filled = data.astype(float)
     for columns in column_groups(data):
-        if np.isnan(part := filled[:, columns]).any():
-            filled[:, columns] = fit_gaussian(part, n_threads, max_iter=max_iter).fill(
-                part, n_threads
-            )
+        if np.isnan(part := filled.take(columns, axis=1)).any():
+            model = fit_gaussian(at_most_rows(part, 3000), n_threads, max_iter=5)
+            filled[:, columns] = model.fill(part, n_threads)
     return filled

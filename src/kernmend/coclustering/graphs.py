@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from kernmend._base.containers import Labels
 from kernmend._base.tables import Table, as_table, name_label
@@ -56,6 +57,9 @@ class Graph:
         heads, tails = position[self.heads], position[self.tails]
         kept = (heads >= 0) & (tails >= 0)
         return Graph.from_edges(len(nodes), heads[kept], tails[kept], self.weights[kept])
+
+    def banded_order(self) -> np.ndarray:
+        return csgraph.reverse_cuthill_mckee(self.to_sparse(), symmetric_mode=True)
 
     def to_sparse(self) -> sparse.csr_array:
         entries = self.weights[self.edge_ids], self.neighbours, self.starts

@@ -14,6 +14,7 @@ from kernmend.coclustering.penalties import Root
 
 # Costs are powers of two, for data with standard deviation 1.
 _EXPONENTS = range(-4, 65, 2)
+# An edge may merge below this share of the median length.
 _SHORT = 2e-2
 # Distances need the fills to about a percent, and the coarse scales weigh little.
 _FINEST_TOL, _COARSEST_TOL = 3e-3, 2e-2
@@ -74,7 +75,7 @@ def sweep(
 ) -> list[Scale]:
     """Return the scales, by row cost and then by column cost. Row costs run side by side."""
     rows, columns = (graph.with_mean_weight(1) for graph in graphs)
-    blocks = Blocks.of_cells(data, np.nan_to_num(data), (rows, columns), 1, np.float32)
+    blocks = Blocks.for_fusion(data, (rows, columns), 1, np.float32)
     down, across = typical_lengths(blocks)
     monitor = Monitor("multiscale", tol=1 / rows.n, progress=progress)
     with TaskPool(n_threads if data.size > _FEWEST_FOR_THREADS else 1) as pool, monitor:

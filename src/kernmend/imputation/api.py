@@ -142,7 +142,7 @@ class Imputation:
     ) -> None:
         self.table, self.settings, self.graphs = table, settings, graphs
         size = table.values.size
-        needed = size * (40 if settings.method in CONSTANT_METHODS else 120)
+        needed = size * (40 if settings.method in CONSTANT_METHODS else 150)
         require_memory(needed, settings.memory_limit, f"Imputing {size:,} cells", "pass fewer rows")
         check_observed(table)
         self.units = Units.of(table.values, settings.standardize)
