@@ -1,8 +1,5 @@
 """Edge lists: adjacency, connected components, contraction, and the nearest candidates."""
 
-from cython cimport floating
-from cython.parallel cimport prange
-
 import numpy as np
 
 
@@ -83,7 +80,7 @@ def contract(
 
 
 cdef inline void offer(
-    floating* best, Py_ssize_t* chosen, Py_ssize_t k, floating distance, Py_ssize_t candidate
+    double* best, Py_ssize_t* chosen, Py_ssize_t k, double distance, Py_ssize_t candidate
 ) noexcept nogil:
     cdef Py_ssize_t place
     for place in range(k):
@@ -97,20 +94,20 @@ cdef inline void offer(
 
 
 def keep_nearest(
-    const floating[:, ::1] distances,  # IN: rows by candidates
+    const double[:, ::1] distances,  # IN: rows by candidates
     const Py_ssize_t[::1] rows,  # IN: distinct
     const Py_ssize_t[::1] candidates,  # IN
-    floating[:, ::1] best,  # IN, OUT: each row's smallest distances, ascending
+    double[:, ::1] best,  # IN, OUT: each row's smallest distances, ascending
     Py_ssize_t[:, ::1] chosen,  # IN, OUT: whose they are
-    int n_threads,
 ):
     """Update the nearest neighbours of `rows` with a tile of distances. No row picks itself."""
     cdef Py_ssize_t i, j, row, k = best.shape[1]
-    for i in prange(rows.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
-        row = rows[i]
-        for j in range(candidates.shape[0]):
-            if distances[i, j] < best[row, k - 1] and candidates[j] != row:
-                offer(&best[row, 0], &chosen[row, 0], k, distances[i, j], candidates[j])
+    with nogil:
+        for i in range(rows.shape[0]):
+            row = rows[i]
+            for j in range(candidates.shape[0]):
+                if distances[i, j] < best[row, k - 1] and candidates[j] != row:
+                    offer(&best[row, 0], &chosen[row, 0], k, distances[i, j], candidates[j])
 
 
 def first_observed(

@@ -11,7 +11,6 @@ def keep_nearest(
     candidates: ndarray,
     best: ndarray,
     chosen: ndarray,
-    n_threads: int,
 ) -> None: ...
 def first_observed(
     values: ndarray, order: ndarray, rows: ndarray, columns: ndarray, k: int

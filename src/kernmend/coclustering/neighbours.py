@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernmend._base.tasks import check_cancelled
 from kernmend._ext import edges
 from kernmend.coclustering.graphs import Graph
 
@@ -63,7 +64,8 @@ def nearest(
     best, chosen = np.full((n, k), np.inf), np.full((n, k), -1, np.intp)
     for group in groups or [np.arange(n)]:
         for rows in tiles(group, len(group)):
-            edges.keep_nearest(distances(rows, group), rows, group, best, chosen, 1)
+            check_cancelled()
+            edges.keep_nearest(distances(rows, group), rows, group, best, chosen)
     return chosen, best
 
 

@@ -23,6 +23,6 @@ def local_means(
     for rows in tiles(np.arange(len(data)), n):
         # Rounding makes ties of distances that are equal but for the order of summation.
         tile = (left[rows] @ right.T).round(9)
-        keep_nearest(tile, rows, offset + np.arange(n), best, chosen, 1)
+        keep_nearest(tile, rows, offset + np.arange(n), best, chosen)
     means = (sum(reference[i - offset] for i in chosen.T[:k]) / min(k, most) for k in _COUNTS)
     return [np.where(observed, data, mean) for mean in means]
