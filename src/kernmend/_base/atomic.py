@@ -24,3 +24,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def leftovers_of(pattern: str) -> str:
+    """Return the glob pattern of the temporary files for names that match `pattern`."""
+    return f".{'[0-9a-f]' * 8}-{pattern}"

@@ -131,7 +131,9 @@ def calibrate(
     if client is None:
         estimate = open_matrix(A, symmetrize=symmetrize, overwrite=overwrite)
     else:
-        estimate = distributed().open_matrix(A, client, symmetrize=symmetrize, overwrite=overwrite)
+        estimate = distributed().open_matrix(
+            A, settings, symmetrize=symmetrize, overwrite=overwrite
+        )
     return Calibration(estimate, constraints, settings).result()
 
 

@@ -1,21 +1,24 @@
-"""Save a solver's state atomically, and read it back.
+"""Save a solver's state atomically, and read it back. docs/distributed.md gives the format."""
 
-A checkpoint is an uncompressed .npz file without pickles. It holds `kernmend_checkpoint` (the
-format version), `fingerprint`, `method`, `history` (seconds and residual per step), and the
-solver's arrays under names that start with `state_`.
-"""
-
+import glob
 import os
 import time
-import zipfile
+import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kernmend._base.atomic import replacing
+from kernmend._base.atomic import leftovers_of, replacing
 from kernmend._base.progress import Step
+from kernmend.calibration.saving import save_npy
+from kernmend.matrices import scans
+from kernmend.matrices.base import SymmetricMatrix
+from kernmend.matrices.computed import ComputedMatrix
+from kernmend.matrices.files import MatrixFile
+from kernmend.matrices.sources import ArraySource
 
 FORMAT_VERSION = 1
 _PREFIX = "state_"
@@ -30,30 +33,55 @@ class CheckpointError(ValueError):
     """The file at the checkpoint's path is damaged or belongs to another job."""
 
 
+@dataclass
+class SavedMatrix:
+    """A matrix that workers wrote to a file beside the checkpoint. Its reader verifies it."""
+
+    source: ArraySource
+    tile_size: int
+    checksum: int
+    if_damaged: CheckpointError
+
+    def verify(self, matrix: SymmetricMatrix) -> None:
+        if scans.checksum(matrix) != self.checksum:
+            raise self.if_damaged
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        matrix = ComputedMatrix(self.source, 1, tile_size=self.tile_size)
+        self.verify(matrix)
+        return matrix.to_dense()
+
+
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], fingerprint: str) -> None:
         self.path, self.fingerprint = Path(path), fingerprint
         self.method = ""
         self._next_save = 0.0
+        self._is_tidy = False
         if not self.path.parent.is_dir():
             raise CheckpointError(f"the folder of the checkpoint {self.path} does not exist")
+        if not os.access(self.path.parent, os.W_OK):
+            raise CheckpointError(f"the folder of the checkpoint {self.path} is not writeable")
 
     def load(self) -> tuple[State, list[Step]]:
         """Return the saved state and history, both empty if there is no file yet."""
         if not self.path.exists():
             return {}, []
         saved = self._read()
-        if not {"kernmend_checkpoint", "fingerprint", "method", "history"} <= saved.keys():
-            raise self._refusal("is not a kernmend checkpoint")
+        if "kernmend_checkpoint" not in saved:
+            raise self.refusal("is not a kernmend checkpoint")
         if (version := saved["kernmend_checkpoint"].tolist()) != FORMAT_VERSION:
-            raise self._refusal(f"has format version {version}, which needs a newer kernmend")
+            raise self.refusal(f"has format version {version}, but this is {FORMAT_VERSION}")
+        if saved.pop("checksum", np.array(None)).tolist() != _checksum(saved):
+            raise self.refusal("is damaged: its checksum is wrong")
         if saved["fingerprint"].tolist() != self.fingerprint:
-            raise self._refusal("was made from another input or with other options")
+            raise self.refusal("was made from another input or with other options")
         self.method = str(saved["method"])
         history = [Step(i + 1, *step) for i, step in enumerate(saved["history"].tolist())]
-        return {
-            k.removeprefix(_PREFIX): v for k, v in saved.items() if k.startswith(_PREFIX)
-        }, history
+        state = {k.removeprefix(_PREFIX): v for k, v in saved.items() if k.startswith(_PREFIX)}
+        if "matrix_file" in saved:
+            state["matrix"] = self._saved_matrix(saved)
+        return state, history
 
     def save_if_due(self, state: Callable[[], State], history: list[Step]) -> bool:
         start = time.perf_counter()
@@ -66,28 +94,85 @@ class Checkpoint:
         return True
 
     def save(self, state: State, history: list[Step]) -> None:
+        members: State = {
+            "kernmend_checkpoint": FORMAT_VERSION,
+            "fingerprint": self.fingerprint,
+            "method": self.method,
+            "history": [(step.seconds, step.residual) for step in history],
+        }
+        for name, value in state.items():
+            if isinstance(value, SymmetricMatrix):
+                members |= self._save_matrix(value, len(history))
+            else:
+                members[_PREFIX + name] = value
+        members = {name: np.asarray(value) for name, value in members.items()}
         with replacing(self.path) as temporary, open(temporary, "wb") as file:
-            np.savez(
-                file,
-                kernmend_checkpoint=FORMAT_VERSION,
-                fingerprint=self.fingerprint,
-                method=self.method,
-                history=np.array([(step.seconds, step.residual) for step in history]),
-                **{_PREFIX + name: array for name, array in state.items()},
-            )
+            np.savez(file, checksum=_checksum(members), **members)
+        if "matrix_file" in members or not self._is_tidy:
+            self._tidy(keep=str(members.get("matrix_file")))
 
-    def _read(self) -> State:
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                if archive.testzip() is not None:
-                    raise zipfile.BadZipFile("a checksum is wrong")
-            with np.load(self.path, allow_pickle=False) as arrays:
-                return {name: np.asarray(array) for name, array in arrays.items()}
-        except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError) as error:
-            raise self._refusal(f"is damaged or is not a kernmend checkpoint ({error})") from error
-
-    def _refusal(self, reason: str) -> CheckpointError:
+    def refusal(self, reason: str) -> CheckpointError:
         return CheckpointError(
             f"the checkpoint {self.path} {reason}. It was left as it is: remove it or choose "
             "another path"
         )
+
+    @property
+    def _matrix_stem(self) -> str:
+        return f"{self.path.name}.{self.fingerprint[:8]}-"
+
+    def _save_matrix(self, matrix: SymmetricMatrix, step: int) -> State:
+        """Each save has a new name, so the old pair of files is whole until the new pair is."""
+        path = self.path.with_name(f"{self._matrix_stem}{step}.npy")
+        save_npy(path, matrix)
+        matrix.rebase(_open_source(path))
+        return {
+            "matrix_file": path.name,
+            "matrix_tile_size": matrix.tile_size,
+            "matrix_checksum": np.uint32(scans.checksum(matrix)),
+        }
+
+    def _saved_matrix(self, saved: State) -> SavedMatrix:
+        path = self.path.with_name(Path(str(saved["matrix_file"])).name)
+        if_damaged = self.refusal(f"needs the file {path}, which is missing or damaged")
+        try:
+            source = _open_source(path)
+        except Exception as error:
+            raise if_damaged from error
+        tile_size, checksum = int(saved["matrix_tile_size"]), int(saved["matrix_checksum"])
+        return SavedMatrix(source, tile_size, checksum, if_damaged)
+
+    def _tidy(self, keep: str) -> None:
+        """Remove earlier matrices, and the halves of files that a killed run left behind."""
+        folder, matrices = self.path.parent, glob.escape(self._matrix_stem) + "[0-9]*.npy"
+        for path in (
+            *folder.glob(matrices),
+            *folder.glob(leftovers_of(matrices)),
+            *folder.glob(leftovers_of(glob.escape(self.path.name))),
+        ):
+            if path.name != keep:
+                path.unlink(missing_ok=True)
+        self._is_tidy = True
+
+    def _read(self) -> State:
+        try:
+            with open(self.path, "rb") as file:
+                arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
+                return {name: np.asarray(array) for name, array in arrays.items()}
+        # Damage surfaces as whatever the reader of a zip or .npy header happens to trip over.
+        except Exception as error:
+            raise self.refusal(f"is damaged or is not a kernmend checkpoint ({error})") from error
+
+
+def _open_source(path: Path) -> ArraySource:
+    mapped = np.lib.format.open_memmap(path, mode="r")
+    return ArraySource(MatrixFile.behind(mapped), mapped.dtype, symmetric=True)
+
+
+def _checksum(members: State) -> int:
+    """Covers names and shapes too: a zip file's own checksums do not notice a lost member."""
+    total = 0
+    for name, array in sorted(members.items()):
+        total = zlib.crc32(f"{name} {array.dtype.str} {array.shape}".encode(), total)
+        total = zlib.crc32(np.ravel(array).view(np.uint8).data, total)
+    return total

@@ -13,7 +13,7 @@ import numpy as np
 from kernmend._base.containers import Labels
 from kernmend._base.tables import Table, name_label, read_table
 from kernmend.matrices.asymmetry import Asymmetry, source_asymmetry
-from kernmend.matrices.base import TileSource, bands
+from kernmend.matrices.base import SymmetricMatrix, TileSource, bands
 from kernmend.matrices.sources import ArraySource
 from kernmend.matrices.survey import Survey
 
@@ -23,7 +23,8 @@ class Estimate:
     """`array` is the source's own array if that is symmetric and C-ordered, else None.
 
     `target` receives the result under `overwrite=True`. `digest` identifies the input for a
-    checkpoint, and `caveat` says what is unknown or missing in it.
+    checkpoint, and `caveat` says what is unknown or missing in it. With a client, `session` is
+    the hold on its cluster, and `write_back` stands in for a `target` that the workers write.
     """
 
     source: TileSource
@@ -39,6 +40,8 @@ class Estimate:
     is_unit_scale: bool = False
     is_valid_if_known: bool = False
     gamma: float | None = None
+    session: Any = None
+    write_back: Callable[[SymmetricMatrix], None] | None = None
 
     def name(self, i: int) -> str:
         return name_label(self.labels, i)
@@ -109,7 +112,7 @@ def read_square(A: Any, name: str = "A") -> tuple[Table, Labels]:
     return table, rows
 
 
-def open_npy(path: str | os.PathLike[str], mode: Any) -> np.ndarray:
+def open_npy(path: str | os.PathLike[str], mode: Any) -> np.memmap:
     try:
         return np.lib.format.open_memmap(path, mode=mode)
     except ValueError as error:

@@ -116,7 +116,7 @@ class Calibration:
                 distributed().solve_parallel(matrix, norm, problem.box, run, count)
             )
         assert isinstance(matrix, DenseMatrix)
-        if estimate.target is not None and estimate.array is not None:
+        if estimate.target is not None and estimate.array is not None and run.checkpoint is None:
             target = estimate.target
             matrix = DenseMatrix(target if target.flags.c_contiguous else target.T, run.n_threads)
         array = DenseMatrix(matrix.writeable(), run.n_threads)
@@ -159,6 +159,8 @@ class Calibration:
             return problem.restored(solve_weighted(start, weights, box, anchor, run))
         resumed_method = run.checkpoint.method if run.checkpoint is not None else ""
         if resumed_method in ("dykstra", "newton") and not isinstance(matrix, DenseMatrix):
+            if settings.client is not None and run.checkpoint is not None:
+                raise run.checkpoint.refusal(f"holds a {resumed_method} run, which takes no client")
             storage.require_decomposition(self.n, matrix.dtype, run.tol, self.limit, False)
         plan = choose(settings.method, resumed_method, matrix, problem.box, run)
         return problem.restored(ExactSolver(matrix, problem, anchor, run).solve(plan))
@@ -198,7 +200,9 @@ class Calibration:
         if estimate.target is not None:
             store = _written_to(estimate.target, store)
         if self.settings.client is not None:
-            store = distributed().adopt(store, self.settings.client)
+            store = distributed().adopt(store, estimate)
+        if estimate.write_back is not None:
+            estimate.write_back(store)
         is_free = self.constraints.unknown == "free"
         start = estimate.source if is_free else problem.started(estimate.source)
         return Affinity(

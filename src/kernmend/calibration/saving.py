@@ -27,15 +27,21 @@ def save_affinity(
     suffix = Path(path).suffix.lower()
     if suffix not in _SUFFIXES:
         raise ValueError(f"cannot write {path}: the name must end in {', '.join(_SUFFIXES)}")
+    if suffix == ".npy":
+        save_npy(path, matrix)
+        return
     with replacing(path) as temporary:
-        if suffix == ".npy":
-            with open(temporary, "wb") as file:
-                _write_header(file, matrix)
-            matrix.write_rows(temporary)
-        elif suffix == ".npz":
+        if suffix == ".npz":
             _write_npz(temporary, matrix, labels, factor, extra_diagonal)
         else:
             _write_text(temporary, matrix, labels, "," if suffix == ".csv" else "\t")
+
+
+def save_npy(path: str | os.PathLike[str], matrix: SymmetricMatrix) -> None:
+    with replacing(path) as temporary:
+        with open(temporary, "wb") as file:
+            _write_header(file, matrix)
+        matrix.write_rows(temporary)
 
 
 def _write_header(file: IO[bytes], matrix: SymmetricMatrix) -> None:

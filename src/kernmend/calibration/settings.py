@@ -75,6 +75,11 @@ class Settings:
     def uses_blocks(self) -> bool:
         return self.method in BLOCK_METHODS
 
+    @property
+    def thread_cap(self) -> int | None:
+        """The most threads that a worker may use, if the user has set that."""
+        return None if self.n_threads in (None, -1) else self.n_threads
+
     def fit_to(self, n: int, dtype: np.dtype, exact_tol: float | None) -> None:
         """Fill in the defaults that depend on the matrix."""
         if "index_sets" in self.options:

@@ -55,7 +55,7 @@ def store(estimate: Estimate, settings: Settings, limit: int, weighted: bool) ->
     source, tol = estimate.source, settings.tolerance
     n, dtype = source.n, source.dtype
     if settings.client is not None:
-        return distributed().store(_economical(estimate, settings), settings.client)
+        return distributed().store(estimate, _economical(estimate, settings), settings)
     if settings.uses_blocks:
         return _store_for_blocks(estimate, settings, limit)
     if weighted or settings.method in ("dykstra", "newton"):
@@ -96,13 +96,14 @@ def _dense(estimate: Estimate, n_threads: int) -> DenseMatrix:
 def _store_for_blocks(estimate: Estimate, settings: Settings, limit: int) -> DenseMatrix:
     n, dtype, target = estimate.source.n, estimate.source.dtype, estimate.target
     in_place = target is not None and (target.flags.c_contiguous or target.flags.f_contiguous)
+    in_place = in_place and settings.checkpoint is None  # resuming needs the input as it was
     given = settings.options.get("index_sets")
     require_memory(
         block_memory(settings.method, n, settings.block_count, given, dtype, settings.threads)
         + (0 if in_place else n * n * dtype.itemsize),
         limit,
         f"method={settings.method!r} on a {n:,} x {n:,} matrix",
-        "use method='factored', or overwrite=True with a larger n_blocks",
+        "use method='factored', or overwrite=True with a larger n_blocks and no checkpoint",
     )
     if in_place and estimate.array is None and target is not None:
         # It is symmetric only to rounding, and is averaged once every check has passed.

@@ -34,6 +34,17 @@ class TileSource(Protocol):
         """Write a tile into `out`, which has unit column stride and any row stride."""
 
 
+class Share(Protocol):
+    """The upper tiles that one process keeps."""
+
+    n_threads: int
+
+    def grid(self, size: int) -> list[tuple[slice, slice]]:
+        """Return the places of those tiles, cut to at most `size`, without reading any."""
+
+    def tiles(self) -> Iterator[tuple[slice, slice, np.ndarray]]: ...
+
+
 def bands(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
@@ -42,6 +53,16 @@ def upper_grid(n: int, size: int) -> list[tuple[slice, slice]]:
     """Return the rows and columns of the tiles on and above the diagonal."""
     cuts = bands(n, size)
     return [(rows, columns) for i, rows in enumerate(cuts) for columns in cuts[i:]]
+
+
+def subdivided(places: list[tuple[slice, slice]], size: int) -> list[tuple[slice, slice]]:
+    """Cut upper tiles into upper tiles of at most `size`."""
+    return [
+        (slice(top, min(top + size, rows.stop)), slice(left, min(left + size, columns.stop)))
+        for rows, columns in places
+        for top in range(rows.start, rows.stop, size)
+        for left in range(max(columns.start, top), columns.stop, size)
+    ]
 
 
 def length(span: slice) -> int:
@@ -83,6 +104,7 @@ class SymmetricMatrix(ABC):
 
     def __init__(self, n: int, dtype: np.dtype, n_threads: int, tile_size: int = TILE) -> None:
         self.n, self.dtype, self.n_threads, self.tile_size = n, dtype, n_threads, tile_size
+        self.visit_threads = n_threads  # for the visitors of `map_tiles`, where they run
 
     @abstractmethod
     def tile(self, rows: slice, columns: slice) -> np.ndarray:
@@ -98,6 +120,16 @@ class SymmetricMatrix(ABC):
 
     def reserve(self, size: int) -> None:  # noqa: B027
         """Leave `size` bytes of the memory limit to the caller, if that frees anything."""
+
+    def rebase(self, source: TileSource) -> None:  # noqa: B027
+        """Note that `source` holds a copy of the matrix, if that helps to rebuild it."""
+
+    def grid(self, size: int) -> list[tuple[slice, slice]]:
+        return upper_grid(self.n, size)
+
+    def map_shares(self, visit: Callable[[Share], T]) -> list[T]:
+        """Call a picklable function once in each process that keeps tiles."""
+        return [visit(self)]
 
     def tiles(self) -> Iterator[tuple[slice, slice, np.ndarray]]:
         for rows, columns in upper_grid(self.n, self.tile_size):

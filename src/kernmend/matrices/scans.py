@@ -1,32 +1,49 @@
 """Answers that are collected tile by tile, without the dense matrix."""
 
+import zlib
 from functools import partial
 
 import numpy as np
 
 from kernmend._base.memory import require_memory
 from kernmend._ext.tile_passes import keep_largest, squared_distance
-from kernmend.matrices.base import SymmetricMatrix, TileSource
+from kernmend.matrices.base import Share, SymmetricMatrix, TileSource
 from kernmend.matrices.computed import compute_tile
 
 
 def largest_per_row(matrix: SymmetricMatrix, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns and values of each row's k largest off-diagonal entries, NaN last."""
     require_memory(40 * matrix.n * k, None, f"A list of {k:,} neighbours per row", "lower k")
-    values = np.full((matrix.n, k), -np.inf, matrix.dtype)
-    indices = np.full((matrix.n, k), matrix.n, np.intp)
-    for rows, columns, tile in matrix.tiles():
-        keep_largest(tile, rows.start, columns.start, values, indices, matrix.n_threads)
-        if rows != columns:
-            keep_largest(tile.T, columns.start, rows.start, values, indices, matrix.n_threads)
-    order = np.lexsort((indices, -values))
+    parts = matrix.map_shares(partial(_largest_per_row, n=matrix.n, k=k, dtype=matrix.dtype))
+    indices, values = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
+    order = np.lexsort((indices, -values))[:, :k]
     values[np.isneginf(values)] = np.nan
     return np.take_along_axis(indices, order, 1), np.take_along_axis(values, order, 1)
 
 
+def _largest_per_row(
+    share: Share, *, n: int, k: int, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    indices, values = np.full((n, k), n, np.intp), np.full((n, k), -np.inf, dtype)
+    for rows, columns, tile in share.tiles():
+        keep_largest(tile, rows.start, columns.start, values, indices, share.n_threads)
+        if rows != columns:
+            keep_largest(tile.T, columns.start, rows.start, values, indices, share.n_threads)
+    return indices, values
+
+
+def checksum(matrix: SymmetricMatrix) -> int:
+    """Return the CRC-32 of the upper tiles' CRC-32s. It depends on the tile size."""
+    return zlib.crc32(np.array(matrix.map_tiles(_tile_checksum), "<u4").data)
+
+
+def _tile_checksum(rows: slice, columns: slice, tile: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(tile).data)
+
+
 def distance(matrix: SymmetricMatrix, other: TileSource, unit: float) -> float:
     """Return the Frobenius distance over entries that both know. `unit` is their rough size."""
-    visit = partial(_squared_distance, other, unit, matrix.n_threads)
+    visit = partial(_squared_distance, other, unit, matrix.visit_threads)
     return unit * sum(matrix.map_tiles(visit)) ** 0.5
 
 
@@ -43,7 +60,7 @@ def largest_differences(
     matrix: SymmetricMatrix, other: TileSource, k: int
 ) -> list[tuple[int, int, float, float]]:
     """Return (row, column, other's value, own value) of the k upper entries that differ most."""
-    parts = matrix.map_tiles(partial(_largest_differences, other, k, matrix.n_threads))
+    parts = matrix.map_tiles(partial(_largest_differences, other, k, matrix.visit_threads))
     entries = [entry for part in parts for entry in part]
     return sorted(entries, key=lambda e: (-abs(e[3] - e[2]), e[0], e[1]))[:k]
 

@@ -42,7 +42,7 @@ class Survey:
 def survey(matrix: SymmetricMatrix) -> Survey:
     n = matrix.n
     whole = Survey(0, 0, np.inf, -np.inf, 0, [], np.empty(n, matrix.dtype), np.zeros(n, np.intp))
-    for rows, columns, part in matrix.map_tiles(partial(_survey_tile, matrix.n_threads)):
+    for rows, columns, part in matrix.map_tiles(partial(_survey_tile, matrix.visit_threads)):
         copies = 1 if rows == columns else 2
         whole.total += copies * part.total
         whole.squares += copies * part.squares
