@@ -85,7 +85,7 @@ def project_blocks(shard: Shard, *messages: np.ndarray) -> list[Any]:
     """Return the pieces of the changes for each owner, and last the blocks' pull."""
     state: Round = shard.notes["round"]
     sets, cuts = state.sets[state.own_run], state.cuts[state.own_run]
-    entries = [np.require(message, requirements="CAW") for message in messages]
+    entries = [np.require(message, requirements=["C", "A", "W"]) for message in messages]
     changes, pull = [np.empty_like(message) for message in entries], 0.0
     size = max(map(len, state.sets))
     projector = BlockProjector(state.plan.box, size, shard.n_threads, state.plan.options)

@@ -148,7 +148,8 @@ class Team:
 
     def _await(self, job: Coroutine[Any, Any, T]) -> T:
         """A task that is tied to a dead worker waits for ever, so keep an eye on the workers."""
-        pending = asyncio.run_coroutine_threadsafe(job, self.client.loop.asyncio_loop)
+        loop: Any = self.client.loop
+        pending = asyncio.run_coroutine_threadsafe(job, loop.asyncio_loop)
         self._paused_since = None
         try:
             while not concurrent.futures.wait([pending], _WATCH_SECONDS).done:

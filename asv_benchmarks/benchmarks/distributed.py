@@ -1,0 +1,110 @@
+"""Calibration on a cluster of two one-thread worker processes, on this machine."""
+
+import re
+import tempfile
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+from asv_runner.benchmarks.mark import SkipNotImplemented
+from distributed import Client, LocalCluster
+
+import kernmend as km
+
+from .common import LEVEL, huge, load_workloads, slow, timed
+
+METHODS = ["factored", "parallel"]
+
+
+@contextmanager
+def two_workers(memory_limit="3GB"):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": memory_limit}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        km.calibrate(np.eye(2), client=client)  # the workers import kernmend
+        yield client
+
+
+def calibrated(X, method, **options):
+    with warnings.catch_warnings(action="ignore", category=km.DataWarning):
+        return km.affinity(X, "cosine", method=method, **options)
+
+
+def peak_megabytes():
+    status = Path("/proc/self/status")
+    if not status.exists():
+        raise SkipNotImplemented("peak memory is read from /proc")
+    return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e6
+
+
+class AgainstOneProcess:
+    """20,000 digits, 30% observed, from the table to the result."""
+
+    params = METHODS
+    param_names = ["method"]
+
+    def setup(self, method):
+        self.X = load_workloads().mnist(20_000, 0.3)[0]
+
+    @huge
+    def track_time_over_local(self, method):
+        with two_workers() as client:
+            spread, result = timed(lambda: calibrated(self.X, method, client=client))
+            rows = result.rows(0, 500)
+        local, expected = timed(lambda: calibrated(self.X, method, n_threads=2))
+        expected = expected.rows(0, 500)
+        assert np.linalg.norm(rows - expected) <= 2e-4 * np.linalg.norm(expected)
+        print(f"{method}: {spread:.1f} s on the workers, {local:.1f} s in one process")
+        return spread / local
+
+
+class LargerThanAWorker:
+    """30,000 digits: 3.6 GB, calibrated and saved by workers that are limited to 1.5 GB each."""
+
+    params = (METHODS, ["client and scheduler", "worker"])
+    param_names = ["method", "process"]
+
+    def setup_cache(self):
+        if LEVEL != "huge":
+            return {}
+        X, peaks = load_workloads().mnist(30_000, 0.3)[0], {}
+        for method in reversed(METHODS):  # the lighter client first, since a peak only rises
+            with two_workers("1.5GB") as client, tempfile.TemporaryDirectory(dir=".") as folder:
+                workers = client.nthreads().keys()
+                seconds, result = timed(lambda: calibrated(X, method, client=client))  # noqa: B023
+                result.save(Path(folder, "result.npy"))
+                assert result.converged and client.nthreads().keys() == workers
+                peaks[method, "client and scheduler"] = peak_megabytes()
+                peaks[method, "worker"] = max(client.run(peak_megabytes).values())
+                print(f"{result!r} in {seconds:.1f} s")
+        return peaks
+
+    @huge
+    def track_peak_megabytes(self, peaks, method, process):
+        return peaks[method, process]
+
+
+class Traffic:
+    """What crosses the loopback interface, Dask's own messages included. Run it on a quiet host."""
+
+    params = METHODS
+    param_names = ["method"]
+
+    def setup(self, method):
+        if "lo" not in psutil.net_io_counters(pernic=True):
+            raise SkipNotImplemented("there is no interface called lo")
+        self.X = load_workloads().mnist(20_000, 0.3)[0]
+
+    @slow
+    def track_megabytes_per_iteration(self, method):
+        sent = []
+
+        def note(step):
+            sent.append(psutil.net_io_counters(pernic=True)["lo"].bytes_sent)
+            return len(sent) == 4
+
+        with two_workers() as client:
+            result = calibrated(self.X, method, client=client, callback=note)
+        print(repr(result))
+        return float(np.median(np.diff(sent))) / 1e6
