@@ -94,7 +94,7 @@ def solve_newton_system(
     """Form the Jacobian on a few entries and solve by Cholesky. Returns whether that worked."""
     cdef Py_ssize_t e, a, b, i, j, n = spectrum.shape[0], width = (last - first) * n
     cdef int m = <int>rows.shape[0], stride = <int>scratch.shape[1], one = 1, info = 0
-    cdef double root
+    cdef double root, cross
     cdef char triangle = b"L"
     with nogil:
         for a in range(first, last):
@@ -106,9 +106,9 @@ def solve_newton_system(
                 )
                 for e in range(m):
                     i, j = rows[e], columns[e]
-                    scratch[e, (a - first) * n + b] = root * (
-                        <double>vectors[a, i] * vectors[b, j] + <double>vectors[a, j] * vectors[b, i]
-                    )
+                    cross = <double>vectors[a, i] * vectors[b, j]
+                    cross += <double>vectors[a, j] * vectors[b, i]
+                    scratch[e, (a - first) * n + b] = root * cross
         syrk[double](
             False, m, <int>width, -0.5 if from_negative else 0.5, &scratch[0, 0], stride,
             0, &scratch[0, width], stride,

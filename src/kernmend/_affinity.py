@@ -16,7 +16,7 @@ from kernmend.calibration.pipeline import Calibration
 from kernmend.calibration.problem import warn_of_unknown
 from kernmend.calibration.result import Affinity
 from kernmend.calibration.settings import Settings
-from kernmend.matrices.base import SymmetricMatrix
+from kernmend.matrices.base import SMALL_TILE, SymmetricMatrix
 from kernmend.matrices.computed import ComputedMatrix
 from kernmend.matrices.dense import DenseMatrix
 from kernmend.matrices.survey import Survey, survey
@@ -160,9 +160,9 @@ def _constraints(metric: str, bounds: Any, given: dict[str, Any]) -> Constraints
 
 def _uncalibrated(estimate: Estimate, settings: Settings) -> Affinity:
     source = estimate.source
-    matrix: SymmetricMatrix = ComputedMatrix(source, settings.threads)
+    matrix: SymmetricMatrix = ComputedMatrix(source, settings.threads, tile_size=SMALL_TILE)
     if 1.3 * source.n**2 * source.dtype.itemsize <= storage.memory_limit_of(settings, source.n):
-        matrix = DenseMatrix(matrix.to_dense(), settings.threads)
+        matrix = DenseMatrix(ComputedMatrix(source, settings.threads).to_dense(), settings.threads)
     found = survey(matrix)
     warn_of_unknown(estimate, found, "left as NaN")
     return Affinity(

@@ -48,7 +48,7 @@ def team_matmul(
 def _as_rows(a: np.ndarray) -> tuple[np.ndarray, bool]:
     """Return `a` or its transpose as BLAS can read it by rows, and whether it is the transpose."""
     for view, transposed in ((a, False), (a.T, True)):
-        if view.strides[1] == a.itemsize and view.strides[0] >= view.shape[1] * a.itemsize:
+        if view.strides[1] == a.itemsize and view.shape[1] <= view.strides[0] / a.itemsize < 2**31:
             return view, transposed
     return np.array(a, order="C"), False
 

@@ -21,7 +21,7 @@ from kernmend.calibration.problem import Problem, checked_survey, warn_of_unknow
 from kernmend.calibration.result import Affinity
 from kernmend.calibration.run import Run, Solution
 from kernmend.calibration.settings import Settings
-from kernmend.matrices.base import SymmetricMatrix, bands
+from kernmend.matrices.base import SMALL_TILE, SymmetricMatrix, bands
 from kernmend.matrices.computed import ComputedMatrix
 from kernmend.matrices.dense import DenseMatrix
 from kernmend.matrices.sources import FactorSource
@@ -138,10 +138,9 @@ class Calibration:
     def _solve_exactly(self, matrix: SymmetricMatrix, found: Survey, run: Run) -> Solution:
         estimate, problem, settings = self.estimate, self.problem, self.settings
         if estimate.is_valid_if_known and not found.n_unknown:
-            kept = matrix if isinstance(matrix, DenseMatrix) else None
-            return Solution(
-                0.0, 0.0, True, True, kept or ComputedMatrix(estimate.source, run.n_threads)
-            )
+            if not isinstance(matrix, DenseMatrix):
+                matrix = ComputedMatrix(estimate.source, run.n_threads, tile_size=SMALL_TILE)
+            return Solution(0.0, 0.0, True, True, matrix)
         if weighted := self.constraints.unknown == "free" and found.n_unknown > 0:
             self._check_combination(weighted=True)
         weights = None
@@ -234,7 +233,7 @@ def _result_matrix(solution: Solution, box: Box, n_threads: int) -> SymmetricMat
     squares = np.einsum("ij,ij->i", solution.factor, solution.factor, dtype=float)
     diagonal = np.clip(squares + solution.extra_diagonal, *box.diagonal.T)
     source = FactorSource(solution.factor, diagonal, box.lower, box.upper)
-    return ComputedMatrix(source, n_threads, tile_size=512)
+    return ComputedMatrix(source, n_threads, tile_size=SMALL_TILE)
 
 
 def _written_to(target: np.ndarray, result: SymmetricMatrix) -> DenseMatrix:

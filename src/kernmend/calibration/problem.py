@@ -110,16 +110,16 @@ def _first_infinite(rows: slice, columns: slice, tile: np.ndarray) -> tuple[int,
 def warn_of_unknown(estimate: Estimate, found: Survey, outcome: str) -> None:
     """Count and name what is unknown, in one warning."""
     parts = []
-    if found.n_unknown:
+    if count := found.n_unknown_pairs if estimate.from_data else found.n_unknown:
         cells = [*found.examples, *((i, i) for i in np.flatnonzero(np.isnan(found.diagonal))[:3])]
-        listed = ", ".join(estimate.name_pair(*cell) for cell in cells[:3])
-        what = (
-            "pair of the estimate is undefined" if estimate.from_data else "entry is unknown (NaN)"
+        listed = ", ".join(estimate.name_pair(*cell) for cell in cells[: min(count, 3)])
+        wording = (
+            ("pair of the estimate is undefined", "pairs of the estimate are undefined")
+            if estimate.from_data
+            else ("entry is unknown (NaN)", "entries are unknown (NaN)")
         )
-        if found.n_unknown > 1:
-            what = what.replace("pair", "pairs").replace("entry", "entries").replace(" is", " are")
-        more = ", ..." if found.n_unknown > 3 else ""
-        parts.append(f"{found.n_unknown:,} {what}: {listed}{more}; {outcome}.")
+        more = ", ..." if count > 3 else ""
+        parts.append(f"{count:,} {wording[count > 1]}: {listed}{more}; {outcome}.")
     if estimate.caveat is not None and (caveat := estimate.caveat(estimate, found)):
         parts.append(caveat)
     if parts:

@@ -12,6 +12,8 @@ from kernmend._base.memory import require_memory
 from kernmend._ext.tile_passes import transpose_into
 
 TILE = 2048
+# For results, which are read in whole rows and compared tile by tile, but seldom multiplied.
+SMALL_TILE = 512
 
 T = TypeVar("T")
 TileVisitor = Callable[[slice, slice, np.ndarray], T]

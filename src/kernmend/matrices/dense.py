@@ -3,14 +3,14 @@
 import numpy as np
 
 from kernmend._base.linalg import team_matmul
-from kernmend.matrices.base import SymmetricMatrix, TileVisitor
+from kernmend.matrices.base import SMALL_TILE, SymmetricMatrix, TileVisitor
 
 
 class DenseMatrix(SymmetricMatrix):
     """Wraps an exactly symmetric, C-ordered array. A read-only one is copied before an edit."""
 
     def __init__(self, array: np.ndarray, n_threads: int) -> None:
-        super().__init__(len(array), array.dtype, n_threads, tile_size=512)
+        super().__init__(len(array), array.dtype, n_threads, tile_size=SMALL_TILE)
         self.array = array
 
     def tile(self, rows: slice, columns: slice) -> np.ndarray:

@@ -15,36 +15,37 @@ _NAMED = 5
 class Coverage:
     is_complete: bool
     empty_rows: np.ndarray
-    empty_columns: np.ndarray
+    n_empty_columns: int
+    first_empty_columns: np.ndarray
 
     @classmethod
     def of(cls, table: Table) -> "Coverage":
         counts = observed_counts(table)
         complete = bool((counts == table.shape[1]).all())
-        columns = np.empty(0, np.intp) if complete else _empty_columns(table)
-        return cls(complete, np.flatnonzero(counts == 0), columns)
+        columns = (0, np.empty(0, np.intp)) if complete else _empty_columns(table)
+        return cls(complete, np.flatnonzero(counts == 0), *columns)
 
     def describe(self, table: Table) -> str:
         """Return a sentence that names them, or nothing if there are none."""
         names = [table.name_row(i) for i in self.empty_rows[:_NAMED]]
-        names += [table.name_column(j) for j in self.empty_columns[:_NAMED]]
-        more = len(self.empty_rows) + len(self.empty_columns) - len(names)
+        names += [table.name_column(j) for j in self.first_empty_columns]
+        more = len(self.empty_rows) + self.n_empty_columns - len(names)
         if not names:
             return ""
         return f"Nothing is observed in {', '.join(names)}{f' and {more:,} more' if more else ''}."
 
 
-def _empty_columns(table: Table) -> np.ndarray:
+def _empty_columns(table: Table) -> tuple[int, np.ndarray]:
+    """Return their number and the first few. A sparse table may have millions."""
     (n, p), values = table.shape, table.values
-    if table.is_sparse and table.implicit == "zero":
-        columns, holes = np.unique(values.indices[np.isnan(values.data)], return_counts=True)
-        return columns[holes == n]
-    empty = np.ones(p, bool)
+    if table.is_sparse and table.implicit == "missing":
+        seen = np.unique(values.indices[~np.isnan(values.data)])
+        return p - len(seen), np.setdiff1d(np.arange(min(len(seen) + _NAMED, p)), seen)[:_NAMED]
     if table.is_sparse:
-        empty[values.indices[~np.isnan(values.data)]] = False
+        columns, holes = np.unique(values.indices[np.isnan(values.data)], return_counts=True)
+        empty = columns[holes == n]
     else:
+        empty = np.arange(p)
         for rows in bands(n, max(2**18 // p, 1)):
-            empty &= np.isnan(values[rows]).all(axis=0)
-            if not empty.any():
-                break
-    return np.flatnonzero(empty)
+            empty = empty[np.isnan(values[rows, empty]).all(axis=0)]
+    return len(empty), empty[:_NAMED]

@@ -32,7 +32,7 @@ class Slot:
 
 
 def slot_count(size: int, n_threads: int) -> int:
-    return n_threads * (1 if size > 128 else 16)
+    return n_threads * (1 if size > 64 else 16)
 
 
 def projector_memory(size: int, dtype: np.dtype, n_threads: int) -> int:

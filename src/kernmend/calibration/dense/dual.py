@@ -52,7 +52,8 @@ class DualProblem:
         self.n = n = len(start)
         self.start, self.box = start, box
         self.trace = box.trace if shift_trace else None
-        self.entries = Entries(np.arange(n), np.arange(n), *box.diagonal.T.copy(), np.ones(n))
+        lowest, highest = box.diagonal.T.copy()
+        self.entries = Entries(np.arange(n), np.arange(n), lowest, highest, np.ones(n))
         self.vectors, self.matrix = np.empty_like(start), np.empty_like(start)
         self.spectrum, self.n_nonpositive = np.empty(0), 0
         self.latest: DualPoint | None = None

@@ -128,7 +128,7 @@ class FactoredSolver:
         else:
             rank = min(rank, self.most_columns)
             matrix.reserve(working_memory(matrix.n, rank, matrix.dtype))
-            factor = first_factor(matrix, self.box.trace, rank, self.rng)
+            factor = first_factor(matrix, self.box, rank, self.rng)
         self._reserve(factor.shape[1])
         self.descent = Descent(objective, objective.at(factor))
 

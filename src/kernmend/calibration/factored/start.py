@@ -4,11 +4,13 @@ import numpy as np
 
 from kernmend._base.linalg import eigenpairs, orthonormal_columns, team_matmul
 from kernmend._ext.projections import shift_for_trace
-from kernmend.matrices.base import SymmetricMatrix
+from kernmend.calibration.box import Box
+from kernmend.calibration.sphere import sphere_shifts
+from kernmend.matrices.base import SymmetricMatrix, bands
 
 
 def first_factor(
-    matrix: SymmetricMatrix, trace: float | None, rank: int, rng: np.random.Generator
+    matrix: SymmetricMatrix, box: Box, rank: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Return an n x rank factor from two products. Its rows still have to be normalised."""
     n_threads = matrix.n_threads
@@ -22,14 +24,21 @@ def first_factor(
         return factor
     image = matrix.multiply(basis)
     values, coordinates = eigenpairs(team_matmul(basis.T, image, n_threads))
-    shift = max(shift_for_trace(values, trace), 0.0) if trace else 0.0
+    shift = max(shift_for_trace(values, box.trace), 0.0) if box.trace else 0.0
+    values, coordinates = values[::-1], coordinates[:, ::-1]
     # A column that starts near zero grows slowly, so each gets a fair weight.
-    floor = 0.3 * max(shift, 0.1 * float(np.median(np.abs(values))))
-    weights = np.maximum(values - shift, floor)
-    # The image is a better eigenvector, unless negative eigenvalues dominate it.
-    mixed = team_matmul(image, coordinates[:, ::-1], n_threads)
-    team_matmul(basis, coordinates[:, ::-1], n_threads, mixed, alpha=max(shift, floor), beta=1.0)
-    lengths = np.sqrt(np.einsum("ij,ij->j", mixed, mixed))
-    factor *= np.sqrt(12 * floor / matrix.n)
-    factor[:, : len(values)] = mixed * (np.sqrt(weights[::-1]) / np.maximum(lengths, 1e-30))
+    floor = 0.3 * max(shift, 0.1 * float(np.median(np.abs(values))), 1e-6 * np.abs(values).max())
+    weights = np.maximum(values - shift, max(floor, 1e-12))
+    # This is A V, except that a column whose eigenvalue is too small to show is kept alive.
+    shows = values > floor
+    pull = team_matmul(image, coordinates * (shows * np.sqrt(weights)), n_threads)
+    kept_alive = coordinates * (~shows * np.sqrt(weights) * weights)
+    team_matmul(basis, kept_alive, n_threads, pull, beta=1.0)
+    factor *= (12 * floor / matrix.n) ** 0.5
+    # Each row is placed against the others, which shortens its weak columns most.
+    room = np.where(box.pinned, np.maximum(box.diagonal[:, 0], 1e-8 * floor + 1e-20), np.inf)
+    for rows in bands(matrix.n, 512):
+        squares = pull[rows] ** 2 / room[rows, None].astype(pull.dtype)
+        shifts = sphere_shifts(squares, weights, accuracy=0.05)
+        factor[rows, : len(values)] = pull[rows] / (weights + shifts)
     return factor
