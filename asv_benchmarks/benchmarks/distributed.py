@@ -21,7 +21,10 @@ METHODS = ["factored", "parallel"]
 @contextmanager
 def two_workers(memory_limit="3GB"):
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": memory_limit}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
         km.calibrate(np.eye(2), client=client)  # the workers import kernmend
         yield client
 

@@ -46,7 +46,7 @@ def choose(requested: str, resumed: str, matrix: SymmetricMatrix, box: Box, run:
     width = min(given_rank or rounded_rank(1.1 * rank + 2 * SPARE, n), n)
     if requested == "factored":
         return Plan(requested, width)
-    if n_negative <= most_negative_eigenvalues(n) / 2 and rank > n / 2:
+    if n_negative <= 1.5 * most_negative_eigenvalues(n) and rank > n / 2:
         return Plan("newton", few_negative=True)
     # Beyond this rank, a few decompositions cost less than the factored method's products.
     if not box.pinned.any() or rank > (0.22 if box.can_bind else 0.28) * n:

@@ -4,42 +4,55 @@ import numpy as np
 
 from kernmend._base.linalg import team_matmul
 from kernmend._base.memory import require_memory
+from kernmend._ext.factors import retract
 from kernmend.calibration.certificate import largest_diagonal
+from kernmend.calibration.factored.bounds import BoundPenalty
 from kernmend.calibration.factored.objective import FactorObjective, FactorPoint
-from kernmend.calibration.repair import Repair
+from kernmend.calibration.repair import Anchor, Repair, plan_repair
 from kernmend.calibration.run import Solution
 from kernmend.matrices.base import mirror_upper
 
 
+def repair_for(
+    factor: np.ndarray, bounds: BoundPenalty, values: np.ndarray, anchor: Anchor | None, norm: float
+) -> Repair:
+    """Plan the repair of V V', given its `values` on the entries that `bounds` has found."""
+    box = bounds.box
+    diagonal = np.einsum("ij,ij->i", factor, factor).astype(float)
+    diagonal[box.pinned] = box.diagonal[box.pinned, 0]
+    return plan_repair(box, anchor, diagonal, bounds.entries, values, norm)
+
+
 def finish(
-    objective: FactorObjective, point: FactorPoint, repair: Repair, lowest_slack: float
+    objective: FactorObjective, point: FactorPoint, anchor: Anchor | None, lowest_slack: float
 ) -> Solution:
     """`lowest_slack` comes from Lanczos, so the gain is never certified."""
-    box, n = objective.box, objective.box.n
+    box, n, n_threads = objective.box, objective.box.n, objective.n_threads
+    # The working precision may be below the result's, in which rows and bounds must be exact.
+    factor = point.factor.astype(np.promote_types(point.factor.dtype, box.lower.dtype))
+    retract(factor, 0.0, factor, objective.radius, factor, n_threads)
+    bounds, values = objective.bounds, point.bounded_values
+    if bounds.is_needed and factor.dtype != point.factor.dtype:
+        bounds = BoundPenalty(box, n_threads)
+        bounds.rescan(factor, bounds.multipliers, 0.0)
+        values = bounds.entries.sample(factor, factor, n_threads)
+    repair = repair_for(factor, bounds, values, anchor, max(point.norm, 1e-30))
     solution = Solution(0.0, _gain(objective, point, repair, lowest_slack), False, repair.is_psd)
     if box.rows_excluding_zero.size:
         require_memory(
-            8 * n * n,
+            n * n * factor.itemsize,
             None,
             "A result whose bounds or fixed entries exclude zero is dense, and",
             "drop those constraints",
         )
-        factor = point.factor.astype(float)
-        lengths = np.linalg.norm(factor, axis=1)
-        pinned = box.pinned & (lengths > 0)
-        factor[pinned] *= (objective.radius[pinned] / lengths[pinned])[:, None]
-        solution.matrix = team_matmul(factor, factor.T, objective.n_threads)
-        mirror_upper(solution.matrix, objective.n_threads)
-        repair.apply(solution.matrix, box.astype(float))
+        solution.matrix = team_matmul(factor, factor.T, n_threads)
+        mirror_upper(solution.matrix, n_threads)
+        repair.apply(solution.matrix, box.astype(factor.dtype))
         return solution
-    factor = point.factor.astype(box.lower.dtype)
-    squares = np.einsum("ij,ij->i", factor, factor, dtype=float)
-    # Rows were normalised in the working precision, which may be lower than the result's.
-    exact = np.where(box.pinned, box.diagonal[:, 0], squares)
-    scale = repair.scale * np.sqrt(np.divide(exact, squares, out=np.ones(n), where=squares > 0))
-    factor *= scale[:, None].astype(factor.dtype)
-    solution.factor = factor
-    solution.extra_diagonal = np.maximum(repair.diagonal - repair.scale**2 * exact, 0)
+    factor *= repair.scale[:, None].astype(factor.dtype)
+    extra = repair.diagonal - np.einsum("ij,ij->i", factor, factor, dtype=float)
+    extra[extra < 8 * np.finfo(factor.dtype).eps * repair.diagonal] = 0
+    solution.factor, solution.extra_diagonal = factor, extra
     return solution
 
 

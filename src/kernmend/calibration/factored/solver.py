@@ -10,10 +10,10 @@ from kernmend.calibration.box import Box
 from kernmend.calibration.checkpoint import State
 from kernmend.calibration.factored import rank as ranks
 from kernmend.calibration.factored.descent import ARRAYS_NEEDED, Descent
-from kernmend.calibration.factored.finish import finish
+from kernmend.calibration.factored.finish import finish, repair_for
 from kernmend.calibration.factored.objective import FactorObjective
 from kernmend.calibration.factored.start import first_factor
-from kernmend.calibration.repair import Anchor, Repair, plan_repair
+from kernmend.calibration.repair import Anchor, Repair
 from kernmend.calibration.run import Run, Solution
 from kernmend.matrices.base import SymmetricMatrix
 from kernmend.matrices.subspace import RitzPairs
@@ -61,9 +61,8 @@ class FactoredSolver:
                 self._final_error = self.descent.error()
                 self.descent.align_columns()
                 error = max(self._error() + self._check_rank(4)[0], 2 * self.run.tol)
-            repair = self._plan_repair()
             lowest = min(self.lowest_slack, 0.0) - self._final_error / 4
-            solution = finish(self.objective, self.descent.point, repair, lowest)
+            solution = finish(self.objective, self.descent.point, self.anchor, lowest)
         solution.error, solution.obstacle = error, self.obstacle
         return solution
 
@@ -160,12 +159,8 @@ class FactoredSolver:
         return math.hypot(error / self._norm(), violation / self._norm(), self._plan_repair().error)
 
     def _plan_repair(self) -> Repair:
-        point, entries = self.descent.point, self.objective.bounds.entries
-        diagonal = np.einsum("ij,ij->i", point.factor, point.factor).astype(float)
-        diagonal[self.box.pinned] = self.box.diagonal[self.box.pinned, 0]
-        return plan_repair(
-            self.box, self.anchor, diagonal, entries, point.bounded_values, self._norm()
-        )
+        point, bounds = self.descent.point, self.objective.bounds
+        return repair_for(point.factor, bounds, point.bounded_values, self.anchor, self._norm())
 
     def _update_is_due(self, steps: int) -> bool:
         bounds = self.objective.bounds
