@@ -17,7 +17,8 @@ _BLOCKS = 8
 _FOLDS = 10
 _EM_COMPONENTS, _EM_STEPS = 20, 30
 _CALIBRATORS: dict[str, dict] = {
-    "SVDCAL": {"method": "dykstra"},
+    # The paper's own time estimates allow it 50 iterations.
+    "SVDCAL": {"method": "dykstra", "max_iter": 50},
     "CYCLIC": {"method": "cyclic", "n_blocks": _BLOCKS},
     "PARALLEL": {"method": "parallel", "n_blocks": _BLOCKS},
 }
@@ -76,7 +77,11 @@ def _estimates(X: np.ndarray, metric: str, settings: Settings) -> Iterator[tuple
     yield "EM", similarity(mixture_fill(X), metric)
     yield "NOCAL", uncalibrated(X, metric)
     for name, options in {**_CALIBRATORS, **_OURS}.items():
-        yield name, km.affinity(X, metric, **options).matrix
+        with warnings.catch_warnings():
+            if "max_iter" in options:
+                warnings.simplefilter("ignore", km.ConvergenceWarning)
+            matrix = km.affinity(X, metric, **options).matrix
+        yield name, matrix
 
 
 def _panel_pair(title: str, x_name: str, xs: list[float]) -> tuple[Panel, Panel]:
@@ -92,6 +97,7 @@ def affinities(library: Library, settings: Settings) -> Iterator[Panel]:
         errors, accuracies = _panel_pair(title, "observed", list(settings.ratios))
         truth = similarity(data.values, metric)
         for ratio in settings.ratios:
+            print(f"{title}, {ratio:.0%} observed", flush=True)
             scores: dict[str, list[tuple[float, float]]] = {}
             for name, matrix in _estimates(data.hidden(ratio, seed=1), metric, settings):
                 score = msd_1000(matrix, truth), accuracy(matrix, data.labels)
