@@ -127,8 +127,10 @@ def test_the_factor_describes_the_matrix():
 
 
 def test_few_negative_eigenvalues_need_no_full_decomposition():
-    A = correlation(900, 5, np.random.default_rng(0), ridge=0.5)
-    A[:40, 40:80] = A[40:80, :40] = 0.4
+    rng = np.random.default_rng(0)
+    spread = rng.standard_normal((600, 2))
+    A = correlation(600, 5, rng, ridge=1) - 0.01 * spread @ spread.T
+    np.fill_diagonal(A, 1)
     result = km.calibrate(A)
     assert (result.method, result.n_iter) == ("newton", 1) and km.diagnose(result.matrix).is_psd
     assert relative_error(result, km.calibrate(A, method="dykstra", tol=1e-9).matrix) < 1e-6
