@@ -42,11 +42,11 @@ def choose(requested: str, resumed: str, matrix: SymmetricMatrix, box: Box, run:
         return Plan("factored", min(given_rank or default_rank(n), n))
     if n < _SMALLEST_FACTORED and requested != "factored":
         return Plan("newton")
-    n_negative, rank = _estimate_counts(matrix, box, run)
+    few_negative, rank = _look_at_spectrum(matrix, box, run)
     width = min(given_rank or rounded_rank(1.1 * rank + 2 * SPARE, n), n)
     if requested == "factored":
         return Plan(requested, width)
-    if n_negative <= 1.5 * most_negative_eigenvalues(n) and rank > n / 2:
+    if few_negative:
         return Plan("newton", few_negative=True)
     # Beyond this rank, a few decompositions cost less than the factored method's products.
     if not box.pinned.any() or rank > (0.22 if box.can_bind else 0.28) * n:
@@ -58,21 +58,23 @@ def choose(requested: str, resumed: str, matrix: SymmetricMatrix, box: Box, run:
     return Plan("newton", width)
 
 
-def _estimate_counts(matrix: SymmetricMatrix, box: Box, run: Run) -> tuple[float, float]:
-    """Return about how many eigenvalues are negative, and the rank of the projection."""
+def _look_at_spectrum(matrix: SymmetricMatrix, box: Box, run: Run) -> tuple[bool, float]:
+    """Return whether only a few outlying eigenvalues are negative, and the projection's rank."""
     n = matrix.n
     if n > 2 * _SAMPLE_ROWS:
         rows = np.sort(run.generator(0).choice(n, _SAMPLE_ROWS, replace=False))
         part = DenseMatrix(matrix.to_dense()[np.ix_(rows, rows)], run.n_threads)
-        n_negative, rank = _estimate_counts(part, box.principal(rows), run)
+        rank = _look_at_spectrum(part, box.principal(rows), run)[1]
         if rank < _SAMPLE_ROWS / 8:  # a rank this low grows only slowly with n
-            return n_negative * n / _SAMPLE_ROWS, rank * (n / _SAMPLE_ROWS) ** (1 / 6)
+            return False, rank * (n / _SAMPLE_ROWS) ** (1 / 6)
     with outer_team(run.n_threads):
         nodes, counts = spectral_density(matrix, run.generator(0))
-    n_negative = float(counts[nodes < 0].sum())
     # The projection keeps the trace: lower all eigenvalues until the positive ones have it.
     shifts = np.linspace(0, max(-nodes[0], 0) * 2, 200)
     lost = np.minimum(nodes, shifts[:, None]) @ counts
     shift = 0.0 if box.trace is None else float(np.interp(0, lost, shifts))
     above = np.cumsum(counts[::-1])[::-1] - counts / 2
-    return n_negative, float(np.interp(shift, nodes, above))
+    rank, median = float(np.interp(shift, nodes, above)), np.interp(-n / 2, -above, nodes)
+    # Lanczos is quick to find eigenvalues only if they stand clear of the rest.
+    few = counts[nodes < 0].sum() <= 1.5 * most_negative_eigenvalues(n)
+    return bool(few and -nodes[0] > median and rank > n / 2), rank

@@ -17,7 +17,6 @@ from kernmend.matrices.spectrum import has_cholesky
 from kernmend.matrices.subspace import Subspace
 
 _SPARE = 6
-_MOST_STEPS = 120
 
 
 def most_negative_eigenvalues(n: int) -> int:
@@ -55,7 +54,7 @@ def _iterate(problem: DualProblem, run: Run, margin: float) -> tuple[np.ndarray,
     guess = run.generator(2).standard_normal((problem.n, 2 * _SPARE)).astype(start.dtype)
     space = Subspace(lambda block: team_matmul(start, block, n_threads), guess, n_threads)
     noise = 4 * float(np.finfo(start.dtype).eps)
-    for step in range(_MOST_STEPS):
+    for step in range(20 + problem.n // 40):  # these cost less than one decomposition
         image = space.image.copy()
         entries.add_product(multipliers, space.basis, image, n_threads)
         values, coordinates = space.ritz(image)
