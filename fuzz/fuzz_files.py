@@ -89,7 +89,7 @@ def run_case(seed: int, folder: Path) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--seconds", type=float, default=600, help="of processor time")
     parser.add_argument("--cases", type=int, default=sys.maxsize)
     parser.add_argument("--seed", type=int, default=random.randrange(10**12))
     parser.add_argument("--memory", type=int, default=3, help="GiB of address space; 0: no cap")
@@ -102,9 +102,9 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="kernmend-fuzz-"))
     print(f"First seed {arguments.seed}. After a crash, {folder} holds its input and seed.")
     outcomes: Counter[str] = Counter()
-    slowest, end = 0.0, time.monotonic() + arguments.seconds
+    slowest, end = 0.0, time.process_time() + arguments.seconds
     for seed in itertools.islice(itertools.count(arguments.seed), arguments.cases):
-        if time.monotonic() > end:
+        if time.process_time() > end:
             break
         (folder / "seed").write_text(str(seed))
         faulthandler.dump_traceback_later(HANG_CAP, exit=True)
@@ -114,12 +114,15 @@ def main() -> int:
             slowest = max(slowest, seconds := time.process_time() - start)
             if seconds > TIME_CAP:
                 raise TimeoutError(f"took {seconds:.0f} s")
+        except KeyboardInterrupt:
+            break
         except Exception:
             outcome = "findings"
             kept = (folder / "input").rename(folder / f"finding-{seed}")
             print(f"{kept}\n{traceback.format_exc(limit=-3)}", flush=True)
         outcomes[outcome] += 1
 
+    print(f"Ran for {time.process_time():.0f} s of processor time.")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     print(
         f"{outcomes.total():,} cases: {dict(outcomes)}; slowest {slowest:.2f} s; peak {peak:.0f} MB"

@@ -103,7 +103,7 @@ def _solver_options(job: Job) -> Iterator[None]:
         yield
         return
     distributed = import_optional("distributed", "dask")
-    with distributed.Client(options.pop("scheduler"), set_as_default=False) as client:
+    with distributed.Client(options.pop("scheduler")) as client:
         options["client"] = client
         yield
 
