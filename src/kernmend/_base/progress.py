@@ -12,14 +12,16 @@ _BAR_WIDTH = 24
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One entry of a history. Its fields can also be read by name: `step["residual"]`."""
+    """One entry of a history. It can also be unpacked, or read as `step["residual"]`."""
 
     iteration: int
     seconds: float
     residual: float
 
-    def __getitem__(self, field: str) -> float:
-        return getattr(self, field)
+    def __getitem__(self, field: str | int) -> float:
+        if isinstance(field, str):
+            return getattr(self, field)
+        return (self.iteration, self.seconds, self.residual)[field]
 
 
 Callback = Callable[[Step], Any]

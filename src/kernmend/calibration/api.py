@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernmend._base.containers import build_container, labels_of
+from kernmend._base.containers import build_container, container_kind, labels_of
 from kernmend._base.errors import InfeasibleError
 from kernmend._base.options import RandomState, check_flag
 from kernmend._base.progress import Callback
@@ -144,7 +144,7 @@ def nearest_correlation(A: Any, **options: Any) -> Any:
     """
     _check_nearest_options(options)
     result = calibrate(A, diagonal=1.0, **options)
-    return _like_input(A, result.matrix, result._container)
+    return _like_input(A, result.matrix)
 
 
 def nearest_covariance(A: Any, **options: Any) -> Any:
@@ -176,7 +176,7 @@ def nearest_covariance(A: Any, **options: Any) -> Any:
     if estimate.target is not None:
         estimate.target[...] = result
         result = estimate.target
-    return _like_input(A, result, estimate.container)
+    return _like_input(A, result)
 
 
 def _check_nearest_options(options: Mapping[str, Any]) -> None:
@@ -189,9 +189,9 @@ def _check_nearest_options(options: Mapping[str, Any]) -> None:
         )
 
 
-def _like_input(A: Any, matrix: np.ndarray, container: str) -> Any:
+def _like_input(A: Any, matrix: np.ndarray) -> Any:
     rows, columns = labels_of(A)
     if not is_unlabelled_pair(rows, columns):
         order = order_by_labels(rows, columns, "the row labels", "the column labels")
         matrix = matrix if order is None else matrix[:, order]
-    return build_container(container, matrix, rows, columns)
+    return build_container(container_kind(A), matrix, rows, columns)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernmend._base.linalg import team_matmul
-from kernmend.matrices.base import SMALL_TILE, SymmetricMatrix, TileVisitor
+from kernmend.matrices.base import SMALL_TILE, SymmetricMatrix, TileVisitor, bands
 
 
 class DenseMatrix(SymmetricMatrix):
@@ -23,7 +23,11 @@ class DenseMatrix(SymmetricMatrix):
         return self.array[rows]
 
     def multiply(self, factor: np.ndarray) -> np.ndarray:
-        return team_matmul(self.array, factor, self.n_threads)
+        product = np.empty(factor.shape, factor.dtype)
+        # In panels, so that Ctrl-C is seen within a second.
+        for rows in bands(self.n, max(2**35 // max(factor.size, 1), 256) * self.n_threads // 2):
+            team_matmul(self.array[rows], factor, self.n_threads, product[rows])
+        return product
 
     def edited(self, edit: TileVisitor[None]) -> "DenseMatrix":
         array = self.writeable()
