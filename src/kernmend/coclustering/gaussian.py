@@ -170,6 +170,6 @@ def quick_fill(data: np.ndarray, n_threads: int) -> np.ndarray:
     filled = data.astype(float)
     for columns in column_groups(data):
         if np.isnan(part := filled.take(columns, axis=1)).any():
-            model = fit_gaussian(at_most_rows(part, 3000), n_threads, max_iter=5)
+            model = fit_gaussian(at_most_rows(part, 3000), n_threads, max_iter=4)
             filled[:, columns] = model.fill(part, n_threads)
     return filled

@@ -93,18 +93,19 @@ def neighbour_graph(
 
 
 def _bridges(distances: Distances, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Join every component to its closest other: one round of Boruvka's algorithm."""
+    """Join all components but the largest to their closest others, as Boruvka's algorithm does."""
     sample = np.arange(0, len(labels), -(-len(labels) // MOST_EXACT))
     nodes = np.union1d(sample, np.unique(labels, return_index=True)[1])
+    outside = nodes[labels[nodes] != np.bincount(labels).argmax()]
     partners, lengths = [], []
-    for rows in tiles(nodes, len(nodes)):
+    for rows in tiles(outside, len(nodes)):
         tile = distances(rows, nodes)
         tile[labels[rows, None] == labels[nodes]] = np.inf
         partners.append(nodes[tile.argmin(axis=1)])
         lengths.append(tile.min(axis=1))
     by_length = np.argsort(np.concatenate(lengths), kind="stable")
-    closest = by_length[np.unique(labels[nodes[by_length]], return_index=True)[1]]
-    return nodes[closest], np.concatenate(partners)[closest]
+    closest = by_length[np.unique(labels[outside[by_length]], return_index=True)[1]]
+    return outside[closest], np.concatenate(partners)[closest]
 
 
 def similar_groups(

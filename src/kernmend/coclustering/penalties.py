@@ -25,6 +25,8 @@ class Root:
     epsilon: float = EPSILON
 
     def value(self, lengths: np.ndarray) -> np.ndarray:
+        if self.epsilon < 10 * EPSILON:  # the logarithm is slow, and adds under 1e-9
+            return np.sqrt(lengths)
         ratio = np.sqrt(lengths) / self.epsilon
         excess = ratio - np.log1p(ratio)
         if (small := ratio < 1e-4).any():  # the difference cancels there

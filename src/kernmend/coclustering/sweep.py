@@ -19,7 +19,7 @@ _SHORT = 2e-2
 # Distances need the fills to about a percent, and the coarse scales weigh little.
 _FINEST_TOL, _COARSEST_TOL = 3e-3, 2e-2
 _MOST_ROUNDS = 30
-_STEPS = 4
+_STEPS = 3
 _FEWEST_FOR_THREADS = 30_000
 
 
