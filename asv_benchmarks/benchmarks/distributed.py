@@ -21,6 +21,7 @@ METHODS = ["factored", "parallel"]
 @contextmanager
 def two_workers(memory_limit="3GB"):
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": memory_limit}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # for its health checks
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,

@@ -56,7 +56,8 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], fingerprint: str) -> None:
         self.path, self.fingerprint = Path(path), fingerprint
         self.method = ""
-        self._next_save = 0.0
+        self._next_save = self._last_seconds = 0.0
+        self._unsaved: tuple[Callable[[], State], list[Step]] | None = None
         self._is_tidy = False
         if not self.path.parent.is_dir():
             raise CheckpointError(f"the folder of the checkpoint {self.path} does not exist")
@@ -83,17 +84,35 @@ class Checkpoint:
             state["matrix"] = self._saved_matrix(saved)
         return state, history
 
-    def save_if_due(self, state: Callable[[], State], history: list[Step]) -> bool:
-        start = time.perf_counter()
-        if start < self._next_save:
-            return False
-        self.save(state(), history)
-        seconds = time.perf_counter() - start
-        if seconds > _QUICK_SECONDS:
-            self._next_save = start + _WORK_PER_SAVE * seconds
-        return True
+    def offer(self, state: Callable[[], State], history: list[Step]) -> None:
+        """Save the state if that is due, or else keep it for `flush`."""
+        self._unsaved = state, history
+        if time.perf_counter() >= self._next_save:
+            self.flush()
 
-    def save(self, state: State, history: list[Step]) -> None:
+    def flush(self) -> None:
+        if self._unsaved is None:
+            return
+        (state, history), self._unsaved = self._unsaved, None
+        start = time.perf_counter()
+        self._save(state(), history)
+        # One slow save may have been a stall, which says nothing about the next.
+        seconds = time.perf_counter() - start
+        usual, self._last_seconds = min(seconds, self._last_seconds), seconds
+        if usual > _QUICK_SECONDS:
+            self._next_save = start + _WORK_PER_SAVE * usual
+
+    def refusal(self, reason: str) -> CheckpointError:
+        return CheckpointError(
+            f"the checkpoint {self.path} {reason}. It was left as it is: remove it or choose "
+            "another path"
+        )
+
+    @property
+    def _matrix_stem(self) -> str:
+        return f"{self.path.name}.{self.fingerprint[:8]}-"
+
+    def _save(self, state: State, history: list[Step]) -> None:
         members: State = {
             "kernmend_checkpoint": FORMAT_VERSION,
             "fingerprint": self.fingerprint,
@@ -110,16 +129,6 @@ class Checkpoint:
             np.savez(file, checksum=_checksum(members), **members)
         if "matrix_file" in members or not self._is_tidy:
             self._tidy(keep=str(members.get("matrix_file")))
-
-    def refusal(self, reason: str) -> CheckpointError:
-        return CheckpointError(
-            f"the checkpoint {self.path} {reason}. It was left as it is: remove it or choose "
-            "another path"
-        )
-
-    @property
-    def _matrix_stem(self) -> str:
-        return f"{self.path.name}.{self.fingerprint[:8]}-"
 
     def _save_matrix(self, matrix: SymmetricMatrix, step: int) -> State:
         """Each save has a new name, so the old pair of files is whole until the new pair is."""

@@ -59,6 +59,7 @@ class Calibration:
                 solution = self._solve_by_blocks(matrix, found, run)
             else:
                 solution = self._solve_exactly(matrix, found, run)
+                run.flush()
         return self._describe(solution, found, run, is_dense=isinstance(matrix, DenseMatrix))
 
     def _check_combination(self, *, weighted: bool) -> None:
@@ -86,9 +87,7 @@ class Calibration:
             settings.options,
         )
         if settings.checkpoint is not None:
-            run.checkpoint = Checkpoint(settings.checkpoint, self._fingerprint())
-            run.resumed, history = run.checkpoint.load()
-            monitor.resume(history)
+            run.resume(Checkpoint(settings.checkpoint, self._fingerprint()))
         if settings.method != "auto":
             run.method = settings.method
         return run

@@ -12,6 +12,8 @@ from kernmend.matrices.base import SymmetricMatrix
 
 # Up to this size an iteration costs next to nothing, so solvers go on to three more digits.
 SMALL = 128
+# A resumed descent has forgotten its rate of convergence, and underrates its error at first.
+_STEPS_TO_LEARN_RATE = 8
 _DEFAULT_MAX_ITER = {
     "dykstra": 5000,
     "newton": 500,
@@ -36,6 +38,7 @@ class Run:
     resumed: State = field(default_factory=dict)
     method: str = "newton"
     _within_tol_at: int | None = None
+    _trusted_from: int = 0
 
     @property
     def n_iter(self) -> int:
@@ -51,6 +54,7 @@ class Run:
 
     def begin(self, method: str) -> None:
         """Record which method takes the next steps."""
+        self.flush()
         self.method = self.monitor.label = method
         self._within_tol_at = None
         if self.checkpoint is not None:
@@ -66,15 +70,27 @@ class Run:
             return self.must_stop
         # Saved before the callback runs, so that a step that it has seen is never lost.
         self.monitor.append(residual)
-        saved = self.checkpoint.save_if_due(state, self.monitor.history)
+        self.checkpoint.offer(state, self.monitor.history)
         self.monitor.announce()
-        if self.must_stop and not saved:
-            self.checkpoint.save(state(), self.monitor.history)
+        if self.must_stop:
+            self.flush()
         return self.must_stop
+
+    def flush(self) -> None:
+        """Save the last step, if it has not been. Call it before that step's state changes."""
+        if self.checkpoint is not None:
+            self.checkpoint.flush()
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self.resumed, history = checkpoint.load()
+        self.monitor.resume(history)
+        if history and history[-1].residual > self.tol and checkpoint.method == "factored":
+            self._trusted_from = len(history) + _STEPS_TO_LEARN_RATE
 
     def is_accurate(self, error: float, n: int, dtype: np.dtype) -> bool:
         """Whether a solver whose estimated relative error is `error` should stop."""
-        if not error <= self.tol:
+        if not error <= self.tol or self.n_iter < self._trusted_from:
             return False
         if n > SMALL or error <= max(1e-3 * self.tol, 200 * float(np.finfo(dtype).eps)):
             return True

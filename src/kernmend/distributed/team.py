@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError, get_address_host
 
 from kernmend.distributed.layout import share_threads, share_tiles
@@ -114,8 +114,9 @@ class Team:
             shard.release()
 
     async def _started(self) -> None:
-        await wait(self._shards)
         for shard in self._shards:
+            while not shard.done():  # Dask's `wait` would look for a default client
+                await asyncio.sleep(0.002)
             if shard.status == "error":
                 raise await shard.exception()
 

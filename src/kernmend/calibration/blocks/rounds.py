@@ -30,4 +30,5 @@ def run_rounds(
         gain += gained - 16 * float(np.finfo(dtype).eps) * norm * squared**0.5
         change = squared**0.5 / max(norm, squared**0.5, 1e-300)
         run.step(change, lambda gain=gain: {**method.state(), "gain": gain})  # type: ignore[misc]
+    run.flush()
     return Solution(change, gain, True, None, method.result())
