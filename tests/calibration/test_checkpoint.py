@@ -6,9 +6,9 @@ import zipfile
 
 import numpy as np
 import pytest
+from calibration_cases import binary_table, noisy, relative_error
 
 import kernmend as km
-from calibration_cases import binary_table, noisy, relative_error
 from kernmend.calibration import checkpoint
 from kernmend.calibration.checkpoint import CheckpointError
 
@@ -61,7 +61,9 @@ def test_an_exact_method_resumes_to_the_tolerance(case, path):
     options = EXACT[case]
     tol = options.get("tol", 1e-6)
     whole = km.calibrate(A, **options)
-    exact = km.calibrate(A, **{**options, "method": "auto", "method_options": None, "tol": tol / 100})
+    exact = km.calibrate(
+        A, **{**options, "method": "auto", "method_options": None, "tol": tol / 100}
+    )
     first = km.calibrate(A, checkpoint=path, callback=stop_at(whole.n_iter // 2), **options)
     seen = []
     second = km.calibrate(A, checkpoint=path, callback=seen.append, **options)
@@ -75,7 +77,9 @@ def test_an_exact_method_resumes_to_the_tolerance(case, path):
 def test_a_run_that_is_resumed_again_and_again_does_not_stop_early(case, path):
     options = EXACT[case]
     tol = options.get("tol", 1e-6)
-    exact = km.calibrate(A, **{**options, "method": "auto", "method_options": None, "tol": tol / 100})
+    exact = km.calibrate(
+        A, **{**options, "method": "auto", "method_options": None, "tol": tol / 100}
+    )
     for last in range(12, 2000, 12):
         result = km.calibrate(A, checkpoint=path, callback=stop_at(last), **options)
         if result.converged:

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from calibration_cases import binary_table, noisy, relative_error
 from distributed import get_task_stream
 
 import kernmend as km
-from calibration_cases import binary_table, noisy, relative_error
 from kernmend.cli import main
 from kernmend.distributed import ClusterError, session
 from kernmend.distributed.shard import Shard
@@ -56,7 +56,9 @@ def test_parallel_agrees(client, tmp_path):
     assert result.converged and result.n_iter == expected.n_iter
     assert result.gain == pytest.approx(expected.gain) and result.gain_certified
     assert result.distance == pytest.approx(expected.distance)
-    assert [c[:2] for c in result.largest_changes(3)] == [c[:2] for c in expected.largest_changes(3)]
+    assert [c[:2] for c in result.largest_changes(3)] == [
+        c[:2] for c in expected.largest_changes(3)
+    ]
     assert np.array_equal(result.neighbors(4)[0], expected.neighbors(4)[0])
     assert_same(result.rows(60, 140), expected.matrix[60:140])
     result.save(tmp_path / "x.npy")

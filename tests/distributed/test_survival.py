@@ -6,9 +6,9 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
+from calibration_cases import binary_table, noisy, relative_error
 
 import kernmend as km
-from calibration_cases import binary_table, noisy, relative_error
 from kernmend.calibration.checkpoint import CheckpointError
 from kernmend.distributed import ClusterError, session, shard, team
 
@@ -114,7 +114,10 @@ def test_parallel_resumes_with_or_without_a_cluster(client, tmp_path):
 
     km.calibrate(A, client=client, callback=lose_tiles_then_stop, **options)
     seen = []
-    result, expected = km.calibrate(A, callback=seen.append, **options), km.calibrate(A, method="parallel")
+    result, expected = (
+        km.calibrate(A, callback=seen.append, **options),
+        km.calibrate(A, method="parallel"),
+    )
     assert seen[0].iteration == 5 and result.gain == pytest.approx(expected.gain)
     assert relative_error(result, expected.matrix) <= 1e-14
     assert list(tmp_path.iterdir()) == [options["checkpoint"]]
