@@ -62,7 +62,7 @@ class FittedImputation:
         new = (self._keys[places] != keys) & np.isnan(values).any(axis=1)
         # A column may well be empty in a few new rows, so only rows are reported.
         empty_rows = np.flatnonzero(np.isnan(values).all(axis=1))
-        warn_of_gaps(table, Coverage(False, empty_rows, np.empty(0, np.intp)))
+        warn_of_gaps(table, Coverage(False, empty_rows))
         if new.any():
             with blas_threads(1):
                 estimate[new] = self._estimate(values[new], n_threads)

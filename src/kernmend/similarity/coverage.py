@@ -15,15 +15,15 @@ _NAMED = 5
 class Coverage:
     is_complete: bool
     empty_rows: np.ndarray
-    n_empty_columns: int
-    first_empty_columns: np.ndarray
+    n_empty_columns: int = 0
+    first_empty_columns: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, table: Table) -> "Coverage":
         counts = observed_counts(table)
         complete = bool((counts == table.shape[1]).all())
-        columns = (0, np.empty(0, np.intp)) if complete else _empty_columns(table)
-        return cls(complete, np.flatnonzero(counts == 0), *columns)
+        n_columns, first = (0, ()) if complete else _empty_columns(table)
+        return cls(complete, np.flatnonzero(counts == 0), n_columns, tuple(first))
 
     def describe(self, table: Table) -> str:
         """Return a sentence that names them, or nothing if there are none."""
