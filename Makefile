@@ -2,6 +2,9 @@ PYTHON ?= python3
 # Passed to pytest, as in: make test TESTS="tests/similarity -k bounds"
 TESTS ?=
 
+# Packages are installed uncompiled, and every subprocess of the tests would compile them again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard _ext/*)
 
