@@ -9,8 +9,9 @@ from kernmend.calibration.api import calibrate, nearest_correlation, nearest_cov
 from kernmend.calibration.diagnosis import Diagnosis, diagnose
 from kernmend.calibration.projections import project_box, project_psd
 from kernmend.calibration.result import Affinity
-from kernmend.coclustering.bicluster import CoClustering, cocluster, convex_bicluster
+from kernmend.coclustering.bicluster import cocluster, convex_bicluster
 from kernmend.coclustering.multiscale import Multiscale, multiscale
+from kernmend.coclustering.result import CoClustering
 from kernmend.imputation.api import impute
 from kernmend.similarity import affinity_bounds
 

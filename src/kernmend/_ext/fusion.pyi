@@ -2,8 +2,6 @@ from typing import Any
 
 from numpy import ndarray
 
-PANEL: int
-
 def workspace(values: ndarray) -> ndarray: ...
 def relax(
     values: ndarray,
@@ -12,20 +10,5 @@ def relax(
     column_conductances: ndarray,
     work: ndarray,
     n_steps: int,
-    n_threads: int,
-) -> None: ...
-def row_squares(
-    values: ndarray, column_sizes: ndarray, heads: ndarray, tails: ndarray, n_threads: int
-) -> ndarray: ...
-def column_squares(
-    values: ndarray, row_sizes: ndarray, heads: ndarray, tails: ndarray, n_threads: int
-) -> ndarray: ...
-def misfit(values: ndarray, counts: ndarray, sums: ndarray, n_threads: int) -> float: ...
-def pool(
-    table: ndarray,
-    rows: Any,
-    column_labels: ndarray,
-    column_weights: ndarray,
-    out: ndarray,
     n_threads: int,
 ) -> None: ...

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernmend._ext import fusion
+from kernmend._ext import block_tables
 from kernmend.coclustering.graphs import Graph
 from kernmend.coclustering.penalties import Penalty
 
@@ -21,7 +21,7 @@ def useful_threads(cells: int, n_threads: int) -> int:
 
 
 def _padded_shape(*shape: int) -> tuple[int, ...]:
-    return tuple(-(-n // fusion.PANEL) * fusion.PANEL for n in shape)
+    return tuple(-(-n // block_tables.PANEL) * block_tables.PANEL for n in shape)
 
 
 def _padded(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
@@ -128,16 +128,16 @@ class Blocks:
     def lengths(self) -> Pair:
         """Return the Euclidean lengths of the row and column edges in the table of full size."""
         rows, columns = self.rows.graph, self.columns.graph
-        down = fusion.row_squares(
+        down = block_tables.row_squares(
             self.values, self.columns.sizes, rows.heads, rows.tails, self.n_threads
         )
-        across = fusion.column_squares(
+        across = block_tables.column_squares(
             self.values, self.rows.sizes, columns.heads, columns.tails, self.n_threads
         )
         return np.sqrt(down), np.sqrt(across)
 
     def _misfit(self, values: np.ndarray) -> float:
-        return fusion.misfit(values, self.counts, self.sums, self.n_threads)
+        return block_tables.misfit(values, self.counts, self.sums, self.n_threads)
 
     def objective(self, gammas: tuple[float, float], penalty: Penalty, lengths: Pair) -> float:
         total = (self._misfit(self.values) + self.spread) / 2
@@ -158,7 +158,7 @@ class Blocks:
         def pooled(table: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
             out = np.zeros((len(rows.sizes), len(columns.sizes)), table.dtype)
             groups = _Groups(starts, members, down)
-            fusion.pool(table, groups, column_labels, across, out, self.n_threads)
+            block_tables.pool(table, groups, column_labels, across, out, self.n_threads)
             return out
 
         row_shares = self.rows.sizes[: len(row_labels)] / rows.sizes[row_labels]

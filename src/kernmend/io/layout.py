@@ -4,19 +4,18 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from kernmend.io.asides import (
+    note_skipped,
+    refuse_unlabelled_sums,
+    without_comments,
+    without_footer,
+)
 from kernmend.io.grid import Grid, Indices
 from kernmend.io.header import count_titles, count_unit_rows, find_header
-from kernmend.io.numbers import Kind, matches
+from kernmend.io.numbers import Kind
 from kernmend.io.options import ReadOptions
-from kernmend.io.wording import counted, listing, quote
-
-_MOST_SUMMARIES = 4
-_SUMMARY_LABEL = re.compile(
-    r"(grand |column )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|mean|average):?",
-    re.IGNORECASE,
-)
+from kernmend.io.wording import counted, quote
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,8 @@ def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]
     rows = np.flatnonzero((grid.kinds != Kind.EMPTY).any(axis=1))
     if not (grid.kinds >= Kind.NUMBER).any():
         raise ValueError(_explain_no_numbers(grid, rows))
-    rows = _without_comments(grid, rows, notes)
-    rows = _without_footer(grid, rows, options.skip_footer, square, notes)
+    rows = without_comments(grid, rows, notes)
+    rows = without_footer(grid, rows, options.skip_footer, square, notes)
     header, rows = _split_off_header(grid, rows, options, square, notes)
     if rows.size == 0:
         raise ValueError("there are no data rows below the header")
@@ -43,7 +42,7 @@ def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]
     if grid.delimiter is not None:  # In a sheet every cell has its place.
         _check_lengths(grid, rows, names, options.pad_rows, square)
     if options.skip_footer is None and not square:
-        _refuse_unlabelled_sums(grid, rows)
+        refuse_unlabelled_sums(grid, rows)
     columns = _used_columns(grid, rows, names)
     rows, columns = _settle_empty_rows(grid, header, rows, columns, options, square, notes)
     if names is None:
@@ -61,89 +60,22 @@ def _explain_no_numbers(grid: Grid, rows: Indices) -> str:
     return f"no cell is a number ({start}); is --delimiter or --encoding needed?"
 
 
-def _is_lone_word(grid: Grid, rows: Indices) -> NDArray[np.bool_]:
-    kinds = grid.kinds[rows]
-    return np.asarray(((kinds != Kind.EMPTY).sum(axis=1) == 1) & (kinds == Kind.WORD).any(axis=1))
-
-
-def _without_comments(grid: Grid, rows: Indices, notes: list[str]) -> Indices:
-    """Drop "# remarks" and code fences. Rows as wide as the table stay: #12 may be an ID."""
-    usual = np.median(grid.lengths[rows[len(rows) // 2 :]])
-    is_odd = (grid.lengths[rows] != usual) & (grid.kinds[rows, 0] == Kind.WORD)
-    odd = rows[is_odd]
-    comments = odd[matches(grid.text(odd, 0), r"^(#+(\s|$)|#\D*$|```)")]
-    if comments.size == len(rows):
-        return rows
-    _note_skipped(grid, comments, "comment", notes)
-    return np.setdiff1d(rows, comments, assume_unique=True)
-
-
-def _without_footer(
-    grid: Grid, rows: Indices, skip_footer: int | None, square: bool, notes: list[str]
-) -> Indices:
-    if skip_footer is not None:
-        if skip_footer >= len(rows):
-            raise ValueError(f"--skip-footer {skip_footer} leaves no rows")
-        return rows[: len(rows) - skip_footer]
-    end = _start_of_remarks(grid, rows)
-    # In a matrix, "Total" is a variable like any other.
-    least = max(2, end - _MOST_SUMMARIES)
-    while not square and end > least and _is_summary(grid, rows[end - 1]):
-        end -= 1
-    _note_skipped(grid, rows[end:], "footer (--skip-footer 0 keeps it)", notes)
-    return rows[:end]
-
-
-def _start_of_remarks(grid: Grid, rows: Indices) -> int:
-    """Find lone texts at the end that stand apart, unlike an ID with nothing observed."""
-    in_table = np.flatnonzero(~_is_lone_word(grid, rows))
-    if in_table.size == 0 or grid.kinds.shape[1] == 1:
-        return len(rows)
-    for index in range(in_table[-1] + 1, len(rows)):
-        row = rows[index]
-        is_sentence = grid.lengths[row] == 1 and " " in grid.cell(row, 0)
-        if is_sentence or grid.lines[row] > grid.lines[rows[index - 1]] + 1:
-            return index
-    return len(rows)
-
-
-def _is_summary(grid: Grid, row: int) -> bool:
-    words = np.flatnonzero(grid.kinds[row] == Kind.WORD)
-    return words.size == 1 and bool(_SUMMARY_LABEL.fullmatch(grid.cell(row, words[0])))
-
-
-def _refuse_unlabelled_sums(grid: Grid, rows: Indices) -> None:
-    last = grid.values[rows[-1]]
-    columns = np.flatnonzero(np.isfinite(last) & (last != 0))
-    if len(rows) < 4 or columns.size < 2:
-        return
-    with np.errstate(all="ignore"):
-        for column in columns:
-            above = np.nan_to_num(grid.values[rows[:-1], column])
-            if np.count_nonzero(above) < 3 or not abs(above.sum() / last[column] - 1) < 1e-6:
-                return
-    raise ValueError(
-        f"{grid.name_line(rows[-1])} holds the sums of the rows above; "
-        "pass --skip-footer 1 to leave it out or --skip-footer 0 to keep it"
-    )
-
-
 def _split_off_header(
     grid: Grid, rows: Indices, options: ReadOptions, square: bool, notes: list[str]
 ) -> tuple[int | None, Indices]:
     header = None if options.header is False else find_header(grid, rows, options, square)
     if header is None:
         start = count_titles(grid, rows) if options.skip_rows is None else 0
-        _note_skipped(grid, rows[:start], "title", notes)
+        note_skipped(grid, rows[:start], "title", notes)
         if options.header is None:
             if start and options.delimiter is None:
                 _refuse_split_decimals(grid, rows[start - 1], rows[start:])
             notes.append("no header")
         return None, rows[start:]
-    _note_skipped(grid, rows[:header], "title", notes)
+    note_skipped(grid, rows[:header], "title", notes)
     notes.append(f"header in {grid.name_line(rows[header])}")
     start = header + 1 + count_unit_rows(grid, rows[header + 1 :])
-    _note_skipped(grid, rows[header + 1 : start], "units", notes)
+    note_skipped(grid, rows[header + 1 : start], "units", notes)
     return rows[header], rows[start:]
 
 
@@ -156,12 +88,6 @@ def _refuse_split_decimals(grid: Grid, title: int, body: Indices) -> None:
             f"{grid.name_line(body[0])} could be two whole numbers or one with a decimal comma; "
             "pass --delimiter , or --delimiter ';'"
         )
-
-
-def _note_skipped(grid: Grid, rows: Indices, reason: str, notes: list[str]) -> None:
-    if rows.size:
-        word = grid.line_word + "s" * (rows.size > 1)
-        notes.append(f"{word} {listing(grid.lines[rows].tolist())} skipped as {reason}")
 
 
 def _settle_empty_rows(

@@ -1,0 +1,89 @@
+"""Rows that are not data: comments, totals and remarks."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernmend.io.grid import Grid, Indices
+from kernmend.io.numbers import Kind, matches
+from kernmend.io.wording import listing
+
+_MOST_SUMMARIES = 4
+_SUMMARY_LABEL = re.compile(
+    r"(grand |column )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|mean|average):?",
+    re.IGNORECASE,
+)
+
+
+def _is_lone_word(grid: Grid, rows: Indices) -> NDArray[np.bool_]:
+    kinds = grid.kinds[rows]
+    return np.asarray(((kinds != Kind.EMPTY).sum(axis=1) == 1) & (kinds == Kind.WORD).any(axis=1))
+
+
+def without_comments(grid: Grid, rows: Indices, notes: list[str]) -> Indices:
+    """Drop "# remarks" and code fences. Rows as wide as the table stay: #12 may be an ID."""
+    usual = np.median(grid.lengths[rows[len(rows) // 2 :]])
+    is_odd = (grid.lengths[rows] != usual) & (grid.kinds[rows, 0] == Kind.WORD)
+    odd = rows[is_odd]
+    comments = odd[matches(grid.text(odd, 0), r"^(#+(\s|$)|#\D*$|```)")]
+    if comments.size == len(rows):
+        return rows
+    note_skipped(grid, comments, "comment", notes)
+    return np.setdiff1d(rows, comments, assume_unique=True)
+
+
+def without_footer(
+    grid: Grid, rows: Indices, skip_footer: int | None, square: bool, notes: list[str]
+) -> Indices:
+    if skip_footer is not None:
+        if skip_footer >= len(rows):
+            raise ValueError(f"--skip-footer {skip_footer} leaves no rows")
+        return rows[: len(rows) - skip_footer]
+    end = _start_of_remarks(grid, rows)
+    # In a matrix, "Total" is a variable like any other.
+    least = max(2, end - _MOST_SUMMARIES)
+    while not square and end > least and _is_summary(grid, rows[end - 1]):
+        end -= 1
+    note_skipped(grid, rows[end:], "footer (--skip-footer 0 keeps it)", notes)
+    return rows[:end]
+
+
+def _start_of_remarks(grid: Grid, rows: Indices) -> int:
+    """Find lone texts at the end that stand apart, unlike an ID with nothing observed."""
+    in_table = np.flatnonzero(~_is_lone_word(grid, rows))
+    if in_table.size == 0 or grid.kinds.shape[1] == 1:
+        return len(rows)
+    for index in range(in_table[-1] + 1, len(rows)):
+        row = rows[index]
+        is_sentence = grid.lengths[row] == 1 and " " in grid.cell(row, 0)
+        if is_sentence or grid.lines[row] > grid.lines[rows[index - 1]] + 1:
+            return index
+    return len(rows)
+
+
+def _is_summary(grid: Grid, row: int) -> bool:
+    words = np.flatnonzero(grid.kinds[row] == Kind.WORD)
+    return words.size == 1 and bool(_SUMMARY_LABEL.fullmatch(grid.cell(row, words[0])))
+
+
+def refuse_unlabelled_sums(grid: Grid, rows: Indices) -> None:
+    last = grid.values[rows[-1]]
+    columns = np.flatnonzero(np.isfinite(last) & (last != 0))
+    if len(rows) < 4 or columns.size < 2:
+        return
+    with np.errstate(all="ignore"):
+        for column in columns:
+            above = np.nan_to_num(grid.values[rows[:-1], column])
+            if np.count_nonzero(above) < 3 or not abs(above.sum() / last[column] - 1) < 1e-6:
+                return
+    raise ValueError(
+        f"{grid.name_line(rows[-1])} holds the sums of the rows above; "
+        "pass --skip-footer 1 to leave it out or --skip-footer 0 to keep it"
+    )
+
+
+def note_skipped(grid: Grid, rows: Indices, reason: str, notes: list[str]) -> None:
+    if rows.size:
+        word = grid.line_word + "s" * (rows.size > 1)
+        notes.append(f"{word} {listing(grid.lines[rows].tolist())} skipped as {reason}")
