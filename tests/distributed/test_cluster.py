@@ -183,8 +183,8 @@ def test_bad_clients(own_client):
 
 @pytest.mark.parametrize("method", ["factored", "parallel"])
 def test_the_matrix_stays_off_the_client(client, method, tmp_path):
-    n = 2048
-    np.save(tmp_path / "a.npy", noisy(n)[0])
+    n = 4096  # so that the matrix dwarfs the factor's working arrays
+    np.save(tmp_path / "a.npy", noisy(n)[0].astype(np.float32))
     options = {"method_options": {"rank": 16}} if method == "factored" else {"n_blocks": 32}
     tracemalloc.start()  # it sees the scheduler too
     try:
@@ -196,7 +196,7 @@ def test_the_matrix_stays_off_the_client(client, method, tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < n * n * 8 / 3
+    assert peak < n * n * 4 / 3
     assert_same(np.load(tmp_path / "x.npy")[:100], result.rows(0, 100))
 
 

@@ -52,7 +52,7 @@ class Estimate:
 
 def distributed() -> ModuleType:
     """The Dask back end. It plugs in from a higher layer, so it is looked up by name."""
-    return importlib.import_module("kernmend.distributed")
+    return importlib.import_module("kernmend.distributed.backend")
 
 
 def array_digest(*arrays: np.ndarray) -> str:

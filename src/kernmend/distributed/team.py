@@ -149,6 +149,9 @@ class Team:
 
     def _await(self, job: Coroutine[Any, Any, T]) -> T:
         """A task that is tied to a dead worker waits for ever, so keep an eye on the workers."""
+        if self.client.status != "running":
+            job.close()
+            raise WorkerLost("the client has been closed")
         loop: Any = self.client.loop
         pending = asyncio.run_coroutine_threadsafe(job, loop.asyncio_loop)
         self._paused_since = None
