@@ -116,7 +116,12 @@ def affinity(
         return _uncalibrated(estimate, settings)
     if isinstance(bounds, str) and bounds == "tight":
         bounds = pair_bounds(
-            table, metric, gamma=source.gamma, value_range=value_range, n_threads=settings.threads
+            table,
+            metric,
+            gamma=source.gamma,
+            value_range=value_range,
+            n_threads=settings.threads,
+            memory_limit=settings.limit,
         )
     return Calibration(estimate, _constraints(metric, bounds, given), settings).result()
 

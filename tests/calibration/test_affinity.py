@@ -109,3 +109,9 @@ def test_bad_options_are_named(options, message):
 def test_mnist_error_falls_to_a_third(workloads):
     X, full, _ = workloads.mnist(2000, 0.3)
     assert workloads.msd(km.affinity(X), workloads.shared_feature_affinity(full, "cosine")) < 6.3e-3
+
+
+def test_tight_bounds_keep_to_the_memory_limit():
+    X = np.random.default_rng(0).random((2000, 5)) < 0.5
+    with pytest.raises(MemoryError, match=r"2,000 x 2,000 pairs.*only 30 MB.*bounds='range'"):
+        km.affinity(X, "jaccard", bounds="tight", memory_limit="30MB")

@@ -189,6 +189,14 @@ def test_labelled_options_are_aligned():
         km.calibrate(A, lower=truth.rename(index={"v1": "other"}, columns={"v1": "other"}))
 
 
+def test_an_earlier_result_keeps_its_labels():
+    names = list("abc")
+    first = km.calibrate(pd.DataFrame(np.eye(3) + 0.5, names, names), method="cyclic")
+    assert list(km.calibrate(first).labels) == names
+    for nearest in (km.nearest_correlation, km.nearest_covariance):
+        assert list(nearest(first).index) == list(nearest(first).columns) == names
+
+
 def test_polars_in_polars_out():
     frame = pl.DataFrame(IMPOSSIBLE, schema=["a", "b", "c"])
     for result in (km.nearest_correlation(frame), km.calibrate(frame).to_frame()):

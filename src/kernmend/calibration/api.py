@@ -55,7 +55,7 @@ def calibrate(
 
     Parameters
     ----------
-    A : square array, data frame, or path of a .npy file
+    A : square array, data frame, Affinity, or path of a .npy file
         Symmetric. NaN is an unknown entry. With a client, also a Dask or Zarr array.
     lower, upper : number or n x n, optional
         Bounds on the entries. They apply to the diagonal only where it is free.
@@ -128,6 +128,7 @@ def calibrate(
         progress=progress,
     )
     symmetrize, overwrite = check_flag("symmetrize", symmetrize), check_flag("overwrite", overwrite)
+    A = _with_labels(A)
     if client is None:
         estimate = open_matrix(A, symmetrize=symmetrize, overwrite=overwrite)
     else:
@@ -156,7 +157,7 @@ def nearest_covariance(A: Any, **options: Any) -> Any:
     _check_nearest_options(options)
     symmetrize = check_flag("symmetrize", options.pop("symmetrize", False))
     overwrite = check_flag("overwrite", options.pop("overwrite", False))
-    estimate = open_matrix(A, symmetrize=symmetrize, overwrite=overwrite)
+    estimate = open_matrix(_with_labels(A), symmetrize=symmetrize, overwrite=overwrite)
     covariance = ComputedMatrix(estimate.source, 1).to_dense()
     variances = covariance.diagonal().copy()
     least = np.finfo(variances.dtype).smallest_subnormal if options.get("min_eigenvalue") else 0
@@ -189,7 +190,13 @@ def _check_nearest_options(options: Mapping[str, Any]) -> None:
         )
 
 
+def _with_labels(A: Any) -> Any:
+    """An earlier result is read as a frame, if it has labels."""
+    return A.to_frame() if isinstance(A, Affinity) and A.labels is not None else A
+
+
 def _like_input(A: Any, matrix: np.ndarray) -> Any:
+    A = _with_labels(A)
     rows, columns = labels_of(A)
     if not is_unlabelled_pair(rows, columns):
         order = order_by_labels(rows, columns, "the row labels", "the column labels")

@@ -1,15 +1,13 @@
-"""One calibration from start to end: store, check, solve, and describe the result."""
+"""One calibration from start to end: store the matrix, check it, and solve."""
 
 import hashlib
 
 import numpy as np
 
-from kernmend._base.errors import ConvergenceWarning, warn
 from kernmend._base.progress import Monitor
 from kernmend._base.threads import blas_threads_for
 from kernmend.calibration import storage
 from kernmend.calibration.blocks.solver import solve_blocks
-from kernmend.calibration.box import Box
 from kernmend.calibration.checkpoint import Checkpoint
 from kernmend.calibration.choice import choose
 from kernmend.calibration.constraints import Constraints
@@ -17,6 +15,7 @@ from kernmend.calibration.dense.admm import solve_weighted
 from kernmend.calibration.estimate import Estimate, array_digest, distributed
 from kernmend.calibration.exact import ExactSolver
 from kernmend.calibration.feasibility import check_feasible, find_anchor
+from kernmend.calibration.outcome import Outcome
 from kernmend.calibration.problem import Problem, checked_survey, warn_of_unknown, weights_of
 from kernmend.calibration.result import Affinity
 from kernmend.calibration.run import Run, Solution
@@ -24,7 +23,6 @@ from kernmend.calibration.settings import Settings
 from kernmend.matrices.base import SMALL_TILE, SymmetricMatrix, bands
 from kernmend.matrices.computed import ComputedMatrix
 from kernmend.matrices.dense import DenseMatrix
-from kernmend.matrices.sources import FactorSource
 from kernmend.matrices.spectrum import LEADING_BLOCK, has_cholesky, is_psd
 from kernmend.matrices.survey import Survey
 
@@ -60,7 +58,8 @@ class Calibration:
             else:
                 solution = self._solve_exactly(matrix, found, run)
                 run.flush()
-        return self._describe(solution, found, run, is_dense=isinstance(matrix, DenseMatrix))
+        outcome = Outcome(estimate, constraints, self.problem, run)
+        return outcome.affinity(solution, found, is_dense=isinstance(matrix, DenseMatrix))
 
     def _check_combination(self, *, weighted: bool) -> None:
         method = self.settings.method
@@ -177,66 +176,3 @@ class Calibration:
             change = (clipped[rows].astype(float) - matrix.array[rows]) * self.problem.scale
             gain += float((change**2 * (1 if weights is None else weights[rows])).sum())
         return Solution(0.0, gain / self.problem.scale / self.problem.scale, True, True, clipped)
-
-    def _describe(self, solution: Solution, found: Survey, run: Run, *, is_dense: bool) -> Affinity:
-        estimate, problem = self.estimate, self.problem
-        store = _result_matrix(solution, problem.user_box, run.n_threads)
-        converged = solution.error <= run.tol
-        if self.constraints.min_eigenvalue and is_dense and not has_cholesky(store.to_dense()):
-            converged, solution.is_psd = False, None
-            solution.obstacle = "Cholesky fails on the result; raise min_eigenvalue or max_iter"
-        if not converged and not run.monitor.stopped:
-            remedy = solution.obstacle or f"raise max_iter (now {run.iteration_limit}) or tol"
-            warn(
-                f"{run.method} stopped after {run.n_iter} iterations at a relative error of about "
-                f"{solution.error:.2g}, with tol={run.tol:g}: {remedy}",
-                ConvergenceWarning,
-            )
-        if solution.gain < 0 and converged:
-            # The bound is too coarse to show it, but a projection loses nothing.
-            solution.gain, solution.gain_certified = 0.0, False
-        if estimate.target is not None:
-            store = _written_to(estimate.target, store)
-        if self.settings.client is not None:
-            store = distributed().adopt(store, estimate)
-        if estimate.write_back is not None:
-            estimate.write_back(store)
-        is_free = self.constraints.unknown == "free"
-        start = estimate.source if is_free else problem.started(estimate.source)
-        return Affinity(
-            store,
-            method=run.method,
-            labels=estimate.labels,
-            container=estimate.container,
-            factor=solution.factor,
-            extra_diagonal=solution.extra_diagonal,
-            gamma=estimate.gamma,
-            n_undefined=found.n_unknown_pairs,
-            converged=converged,
-            history=run.monitor.history,
-            gain=solution.gain,
-            gain_certified=solution.gain_certified,
-            is_psd=solution.is_psd,
-            start=None if estimate.overwrite else start,
-            unit=1 / problem.scale,
-            measure_now=not estimate.from_data,
-        )
-
-
-def _result_matrix(solution: Solution, box: Box, n_threads: int) -> SymmetricMatrix:
-    if isinstance(solution.matrix, np.ndarray):
-        return DenseMatrix(solution.matrix, n_threads)
-    if solution.matrix is not None:
-        return solution.matrix
-    assert solution.factor is not None
-    squares = np.einsum("ij,ij->i", solution.factor, solution.factor, dtype=float)
-    diagonal = np.clip(squares + solution.extra_diagonal, *box.diagonal.T)
-    source = FactorSource(solution.factor, diagonal, box.lower, box.upper)
-    return ComputedMatrix(source, n_threads, tile_size=SMALL_TILE)
-
-
-def _written_to(target: np.ndarray, result: SymmetricMatrix) -> DenseMatrix:
-    if not (isinstance(result, DenseMatrix) and np.may_share_memory(result.array, target)):
-        for rows, columns, tile in result.tiles():
-            target[rows, columns], target[columns, rows] = tile, tile.T
-    return DenseMatrix(target, result.n_threads)

@@ -94,6 +94,7 @@ def pair_bounds(
     gamma: float | None = None,
     value_range: tuple[float, float] | None = None,
     n_threads: int,
+    memory_limit: int | None = None,
 ) -> Bounds:
     """Return symmetric lower and upper bounds between a table's rows, rounded outwards."""
     gamma = check_gamma(gamma)
@@ -103,7 +104,7 @@ def pair_bounds(
     edge = min(n, max(16, min(_MOST_TILE_ROWS, _MOST_TILE_CELLS // row_length)))
     require_memory(
         2 * n * n * dtype.itemsize + 8 * _TEMPORARIES * edge * (edge + row_length),
-        None,
+        memory_limit,
         f"Bounding each of the {n:,} x {n:,} pairs",
         "use bounds='range', or fewer rows",
     )
