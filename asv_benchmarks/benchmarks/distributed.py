@@ -13,9 +13,10 @@ from distributed import Client, LocalCluster
 
 import kernmend as km
 
-from .common import LEVEL, huge, load_workloads, slow, timed
+from .common import huge, load_workloads, slow, timed
 
 METHODS = ["factored", "parallel"]
+STATUS = Path("/proc/self/status")
 
 
 @contextmanager
@@ -35,11 +36,8 @@ def calibrated(X, method, **options):
         return km.affinity(X, "cosine", method=method, **options)
 
 
-def peak_megabytes():
-    status = Path("/proc/self/status")
-    if not status.exists():
-        raise SkipNotImplemented("peak memory is read from /proc")
-    return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e6
+def peak_megabytes(status):
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
 class AgainstOneProcess:
@@ -66,27 +64,25 @@ class AgainstOneProcess:
 class LargerThanAWorker:
     """30,000 digits: 3.6 GB, calibrated and saved by workers that are limited to 1.5 GB each."""
 
-    params = (METHODS, ["client and scheduler", "worker"])
-    param_names = ["method", "process"]
+    params = METHODS
+    param_names = ["method"]
 
-    def setup_cache(self):
-        if LEVEL != "huge":
-            return {}
-        X, peaks = load_workloads().mnist(30_000, 0.3)[0], {}
-        for method in reversed(METHODS):  # the lighter client first, since a peak only rises
-            with two_workers("1.5GB") as client, tempfile.TemporaryDirectory(dir=".") as folder:
-                workers = client.nthreads().keys()
-                seconds, result = timed(lambda: calibrated(X, method, client=client))  # noqa: B023
-                result.save(Path(folder, "result.npy"))
-                assert result.converged and client.nthreads().keys() == workers
-                peaks[method, "client and scheduler"] = peak_megabytes()
-                peaks[method, "worker"] = max(client.run(peak_megabytes).values())
-                print(f"{result!r} in {seconds:.1f} s")
-        return peaks
+    def setup(self, method):
+        if not STATUS.exists():
+            raise SkipNotImplemented("peak memory is read from /proc")
+        self.X = load_workloads().mnist(30_000, 0.3)[0]
 
     @huge
-    def track_peak_megabytes(self, peaks, method, process):
-        return peaks[method, process]
+    def track_client_megabytes(self, method):
+        """The client's process holds the scheduler too."""
+        with two_workers("1.5GB") as client, tempfile.TemporaryDirectory(dir=".") as folder:
+            workers = client.nthreads().keys()
+            seconds, result = timed(lambda: calibrated(self.X, method, client=client))
+            result.save(Path(folder, "result.npy"))
+            assert result.converged and client.nthreads().keys() == workers
+            fullest = max(map(peak_megabytes, client.run(STATUS.read_text).values()))
+        print(f"{result!r} in {seconds:.1f} s; the fuller worker peaked at {fullest:.0f} MB")
+        return peak_megabytes(STATUS.read_text())
 
 
 class Traffic:
