@@ -44,11 +44,14 @@ _RESPELLINGS = (
 
 
 def _pattern(decimal: str, thousands: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands}{_SPACES}]\d{{3}})+"
+    # One kind of separator in a number: the comma of 5 558,724 can only be its decimal mark.
+    grouped = "|".join(rf"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+" for marks in (thousands, _SPACES))
     if thousands == ",":
         grouped += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # as in India: 12,34,567
-    digits = rf"(?:\d+|{grouped})(?:[{decimal}]\d+)?|[{decimal}]\d+"
-    return rf"^[+-]?(?:(?:{digits}){_EXPONENT}|inf|infinity)$"
+    # Nor is a number with an exponent ever grouped, so 1,234E+05 has a decimal comma.
+    fraction = rf"[{decimal}]\d+"
+    ungrouped = rf"(?:\d+(?:{fraction})?|{fraction}){_EXPONENT}"
+    return rf"^[+-]?(?:{ungrouped}|(?:{grouped})(?:{fraction})?|inf|infinity)$"
 
 
 _WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
