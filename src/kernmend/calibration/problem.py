@@ -116,7 +116,7 @@ def warn_of_unknown(estimate: Estimate, found: Survey, outcome: str) -> None:
         wording = (
             ("pair of the estimate is undefined", "pairs of the estimate are undefined")
             if estimate.from_data
-            else ("entry is unknown (NaN)", "entries are unknown (NaN)")
+            else ("entry is unknown (NaN)", "entries are unknown (NaN, each pair once)")
         )
         more = ", ..." if count > 3 else ""
         parts.append(f"{count:,} {wording[count > 1]}: {listed}{more}; {outcome}.")

@@ -189,7 +189,7 @@ class Affinity:
         parts.append({True: "PSD", False: "not PSD", None: "need not be PSD"}[self._is_psd])
         if self.history or not self.converged:
             state = "converged" if self.converged else "not converged"
-            parts.append(f"{state} after {self.n_iter} iterations")
+            parts.append(f"{state} after {self.n_iter} iteration{'s' * (self.n_iter != 1)}")
         if self.gain:
             parts.append(f"gain {'>=' if self.gain_certified else 'about'} {self.gain:.4g}")
         if self.n_undefined:
