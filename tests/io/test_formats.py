@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+import kernmend as km
 from kernmend.io import ReadOptions, arrays, read_matrix, read_table
 
 ROWS = [["id", "x", "y"], ["007", 1.234, 2], ["NA", None, 4.5]]
@@ -131,14 +132,21 @@ def test_npz_keys(tmp_path):
     assert_array_equal(read_table(path, ReadOptions(part="second")).values, np.eye(2))
 
 
-def test_sparse_npz_is_checked(tmp_path):
-    matrix = sparse.csc_array(np.eye(3))
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_array, sparse.bsr_array])
+@pytest.mark.parametrize(
+    ("part", "at", "value"),
+    [("indices", 1, 10**6), ("indices", 1, -1), ("indptr", -1, 0), ("indptr", 1, 10**6)],
+)
+def test_sparse_indices_are_checked(tmp_path, form, part, at, value):
+    matrix = form(np.eye(3))
     sparse.save_npz(tmp_path / "a.npz", matrix)
     assert_array_equal(read_table(tmp_path / "a.npz").values.toarray(), np.eye(3))
-    matrix.indices[1] = 10**6
+    getattr(matrix, part)[at] = value
     sparse.save_npz(tmp_path / "a.npz", matrix)
-    with pytest.raises(ValueError, match="sparse"):
+    with pytest.raises(ValueError, match=f"sparse.*{part}"):
         read_table(tmp_path / "a.npz")
+    with pytest.raises(ValueError, match=f"{part} of X"):
+        km.affinity(matrix)
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,21 @@ def _numbers_of(table: Table, name: str) -> np.ndarray:
     return numbers
 
 
+def check_sparse_indices(values: Any, name: str) -> None:
+    """SciPy's kernels and ours trust them, and SciPy's own check skips a matrix that ends at 0."""
+    if values.format not in ("csr", "csc", "bsr"):
+        return
+    starts, indices = values.indptr, values.indices
+    if starts[0] != 0 or starts[-1] > len(indices) or (starts[1:] < starts[:-1]).any():
+        raise ValueError(f"the indptr of {name} must rise from 0 to the number of stored cells")
+    width = values.shape[0 if values.format == "csc" else -1]
+    width //= values.blocksize[1] if values.format == "bsr" else 1
+    if starts[-1] and not 0 <= indices[: starts[-1]].min() <= indices[: starts[-1]].max() < width:
+        raise ValueError(f"the indices of {name} must be from 0 to {width - 1}")
+
+
 def _sparse_floats(table: Table, dtype: np.dtype, name: str) -> sparse.csr_array:
+    check_sparse_indices(table.values, name)
     values = sparse.csr_array(table.values)
     if values.dtype.kind == "c":
         if values.nnz:

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from kernmend._base.memory import require_memory
+from kernmend._base.tables import check_sparse_indices
 from kernmend.calibration.saving import NPZ_VERSION
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.options import ReadOptions
@@ -91,8 +92,7 @@ def _read_affinity(archive: Any) -> Dataset:
 def _read_sparse(stream: Any) -> sparse.csr_array:
     with damaged_as_error("a sparse .npz file"):
         stored = sparse.load_npz(stream)
-        if hasattr(stored, "check_format"):
-            stored.check_format(full_check=True)  # SciPy's kernels trust the indices.
+        check_sparse_indices(stored, "its matrix")
     _checked(stored)
     require_memory(8 * stored.shape[0], None, "A matrix of this many rows", "check the file")
     return sparse.csr_array(stored)
