@@ -21,7 +21,7 @@ dev: .venv/.has-dev
 lint: dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint $$(find _ext src -name '*.pyx' -o -name '*.pxd')
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $$(find _ext src -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

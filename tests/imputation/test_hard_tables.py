@@ -188,7 +188,7 @@ def test_threads_change_nothing(function):
 
 @pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
 @pytest.mark.parametrize("name", ["cocluster", "multiscale", "impute"])
-def test_ctrl_c_ends_a_long_run_and_its_threads(name):
+def test_ctrl_c_ends_a_long_run_and_its_threads(name, interruptible):
     X, threads = hide(low_rank(40_000, 30), 0.3), threading.active_count()
     timer = threading.Timer(0.3, _thread.interrupt_main)
     timer.start()

@@ -109,7 +109,7 @@ def test_show_config_says_whether_there_is_openmp(capsys):
 @linux_only
 @pytest.mark.parametrize("method", [*BLOCKS, "dykstra", "factored"])
 @pytest.mark.parametrize("delay", [0.003, 0.05])
-def test_ctrl_c_leaves_an_overwritten_matrix_symmetric_and_finite(method, delay):
+def test_ctrl_c_leaves_an_overwritten_matrix_symmetric_and_finite(method, delay, interruptible):
     A, before = noisy(400)[0] * 1e9, threadpoolctl.threadpool_info()
     sent, steps = [], []
 
@@ -122,13 +122,9 @@ def test_ctrl_c_leaves_an_overwritten_matrix_symmetric_and_finite(method, delay)
         if len(steps) == 1:
             threading.Timer(delay, interrupt).start()
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            km.calibrate(A, lower=0, method=method, tol=0, overwrite=True, callback=callback)
-            time.sleep(60)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        km.calibrate(A, lower=0, method=method, tol=0, overwrite=True, callback=callback)
+        time.sleep(60)
     assert len(steps) <= sent[0] + 1, "the run went on after the interrupt"
     np.testing.assert_array_equal(A, A.T)
     np.testing.assert_allclose(A.diagonal(), 1e9)
