@@ -58,19 +58,18 @@ class InPlace:
 
 
 class PapersRun:
-    params = ["seconds", "rounds", "MSD x 1000", "accuracy before", "accuracy after"]
-    param_names = ["figure"]
-
-    def setup_cache(self):
-        workloads = load_workloads()
-        A, truth, labels = estimate_and_truth(10_000)
-        seconds, result = timed(lambda: km.calibrate(A, method="cyclic", n_blocks=8))
-        accuracies = (workloads.nearest_neighbour_accuracy(M, labels) for M in (A, result))
-        figures = seconds, result.n_iter, 1000 * workloads.msd(result, truth), *accuracies
-        return dict(zip(self.params, figures, strict=True))
+    OPTIONS = {
+        "default": {},
+        "as published": {"method_options": {"accelerate": False}, "tol": 2e-3},
+    }
+    params = list(OPTIONS)
+    param_names = ["options"]
 
     @huge
-    def track_figure(self, figures, figure):
-        return figures[figure]
-
-    track_figure.unit = "see figure"
+    def track_msd_1000(self, options):
+        workloads, chosen = load_workloads(), self.OPTIONS[options]
+        A, truth, labels = estimate_and_truth(10_000)
+        seconds, result = timed(lambda: km.calibrate(A, method="cyclic", n_blocks=8, **chosen))
+        before, after = (workloads.nearest_neighbour_accuracy(M, labels) for M in (A, result))
+        print(f"{result.n_iter} rounds in {seconds:.0f} s; accuracy {before:.3f} to {after:.3f}")
+        return 1000 * workloads.msd(result, truth)

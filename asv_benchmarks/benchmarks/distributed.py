@@ -32,6 +32,7 @@ def two_workers(memory_limit="3GB"):
 
 
 def calibrated(X, method, **options):
+    options["tol"] = 4e-3 if method == "parallel" else None  # its default takes far more rounds
     with warnings.catch_warnings(action="ignore", category=km.DataWarning):
         return km.affinity(X, "cosine", method=method, **options)
 

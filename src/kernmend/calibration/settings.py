@@ -30,7 +30,8 @@ _OPTIONS_BY_METHOD = {
     "cyclic": ("accelerate", "inner_iter", "index_sets"),
     "parallel": ("accelerate", "extrapolate", "inner_iter", "index_sets"),
 }
-_BLOCK_TOL = 4e-3
+# The error levels off sooner, but until here pairs that no block has held still spoil neighbours.
+_BLOCK_TOL = 1e-3
 
 
 @dataclass
