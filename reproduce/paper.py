@@ -13,14 +13,15 @@ from reproduce.report import Panel
 from reproduce.settings import Settings
 
 _METRICS = {"MNIST": "cosine", "DNA": "jaccard"}
-_BLOCKS = 8
+# The paper stops on the MSD, which has levelled off at this change per round.
+_BLOCKS = {"n_blocks": 8, "tol": 4e-3}
 _FOLDS = 10
 _EM_COMPONENTS, _EM_STEPS = 20, 30
 _CALIBRATORS: dict[str, dict] = {
     # The paper's own time estimates allow it 50 iterations.
     "SVDCAL": {"method": "dykstra", "max_iter": 50},
-    "CYCLIC": {"method": "cyclic", "n_blocks": _BLOCKS},
-    "PARALLEL": {"method": "parallel", "n_blocks": _BLOCKS},
+    "CYCLIC": {"method": "cyclic", **_BLOCKS},
+    "PARALLEL": {"method": "parallel", **_BLOCKS},
 }
 _OURS: dict[str, dict] = {"calibrated": {}, "model": {"estimator": "model"}}
 
@@ -154,10 +155,9 @@ def _by_round(
             lower=-1,
             upper=1,
             overwrite=True,
-            tol=1e-12,
             max_iter=rounds[-1],
             callback=lambda step: record(step.iteration),
-            **options,
+            **{**options, "tol": 1e-12},
         )
     # A run that stops early has reached a fixed point.
     return scores + scores[-1:] * (len(rounds) - len(scores))
