@@ -8,6 +8,9 @@ from kernmend.calibration.box import Box
 from kernmend.calibration.sphere import sphere_shifts
 from kernmend.matrices.base import SymmetricMatrix, bands
 
+# Placing each row saved steps up to 40,000 rows. At 70,000 it made the line search overshoot.
+_MOST_PLACED_ROWS = 50_000
+
 
 def first_factor(
     matrix: SymmetricMatrix, box: Box, rank: int, rng: np.random.Generator
@@ -29,12 +32,19 @@ def first_factor(
     # A column that starts near zero grows slowly, so each gets a fair weight.
     floor = 0.3 * max(shift, 0.1 * float(np.median(np.abs(values))), 1e-6 * np.abs(values).max())
     weights = np.maximum(values - shift, max(floor, 1e-12))
+    factor *= (12 * floor / matrix.n) ** 0.5
+    if matrix.n > _MOST_PLACED_ROWS:
+        # The image is a better eigenvector, unless negative eigenvalues dominate it.
+        mixed = team_matmul(image, coordinates, n_threads)
+        team_matmul(basis, coordinates, n_threads, mixed, alpha=max(shift, floor), beta=1.0)
+        lengths = np.sqrt(np.einsum("ij,ij->j", mixed, mixed))
+        factor[:, : len(values)] = mixed * (np.sqrt(weights) / np.maximum(lengths, 1e-30))
+        return factor
     # This is A V, except that a column whose eigenvalue is too small to show is kept alive.
     shows = values > floor
     pull = team_matmul(image, coordinates * (shows * np.sqrt(weights)), n_threads)
     kept_alive = coordinates * (~shows * np.sqrt(weights) * weights)
     team_matmul(basis, kept_alive, n_threads, pull, beta=1.0)
-    factor *= (12 * floor / matrix.n) ** 0.5
     # Each row is placed against the others, which shortens its weak columns most.
     room = np.where(box.pinned, np.maximum(box.diagonal[:, 0], 1e-8 * floor + 1e-20), np.inf)
     for rows in bands(matrix.n, 512):
