@@ -89,3 +89,7 @@ def reference_parallel(A, lower, upper, sets, rounds, inner, extrapolate):
         step = np.square(changes).sum() / len(sets) / np.square(mean).sum() if extrapolate else 1
         X = np.clip(X + step * mean, lower, upper)
     return X
+
+
+def stop_at(iteration):
+    return lambda step: step.iteration >= iteration

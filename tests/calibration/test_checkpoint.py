@@ -6,7 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from calibration_cases import binary_table, noisy, relative_error
+from calibration_cases import binary_table, noisy, relative_error, stop_at
 
 import kernmend as km
 from kernmend.calibration import checkpoint
@@ -37,10 +37,6 @@ BLOCKS = {
 def path(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda file: None)  # thousands of saves wait for no disk
     return tmp_path / "run.ckpt"
-
-
-def stop_at(iteration):
-    return lambda step: step.iteration >= iteration
 
 
 @pytest.fixture

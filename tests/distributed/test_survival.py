@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from calibration_cases import binary_table, noisy, relative_error
+from calibration_cases import binary_table, noisy, relative_error, stop_at
 
 import kernmend as km
 from kernmend.calibration.checkpoint import CheckpointError
@@ -14,10 +14,6 @@ from kernmend.distributed import ClusterError, session, shard, team
 
 A = noisy(150)[0]
 PARALLEL = {"method": "parallel", "tol": 0.02}
-
-
-def stop_at(iteration):
-    return lambda step: step.iteration >= iteration
 
 
 def killer(client, iteration):

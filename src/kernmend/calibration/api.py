@@ -144,6 +144,7 @@ def nearest_correlation(A: Any, **options: Any) -> Any:
     Takes the options of `calibrate`, except `diagonal` and the block methods.
     """
     _check_nearest_options(options)
+    A = _with_labels(A)
     result = calibrate(A, diagonal=1.0, **options)
     return _like_input(A, result.matrix)
 
@@ -155,9 +156,10 @@ def nearest_covariance(A: Any, **options: Any) -> Any:
     options of `nearest_correlation`; bounds, `unknown` and `min_eigenvalue` refer to that scale.
     """
     _check_nearest_options(options)
+    A = _with_labels(A)
     symmetrize = check_flag("symmetrize", options.pop("symmetrize", False))
     overwrite = check_flag("overwrite", options.pop("overwrite", False))
-    estimate = open_matrix(_with_labels(A), symmetrize=symmetrize, overwrite=overwrite)
+    estimate = open_matrix(A, symmetrize=symmetrize, overwrite=overwrite)
     covariance = ComputedMatrix(estimate.source, 1).to_dense()
     variances = covariance.diagonal().copy()
     least = np.finfo(variances.dtype).smallest_subnormal if options.get("min_eigenvalue") else 0
@@ -196,7 +198,6 @@ def _with_labels(A: Any) -> Any:
 
 
 def _like_input(A: Any, matrix: np.ndarray) -> Any:
-    A = _with_labels(A)
     rows, columns = labels_of(A)
     if not is_unlabelled_pair(rows, columns):
         order = order_by_labels(rows, columns, "the row labels", "the column labels")

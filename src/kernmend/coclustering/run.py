@@ -11,9 +11,7 @@ from kernmend._base.progress import Callback
 from kernmend._base.tables import Table
 from kernmend._base.threads import resolve_threads
 from kernmend.coclustering.dual import dual_bytes
-from kernmend.coclustering.fusion import (
-    Iterate,
-)
+from kernmend.coclustering.fusion import Iterate
 from kernmend.coclustering.graphs import Graph, given_graphs
 from kernmend.coclustering.inputs import Units, check_observed, label_rows, with_holes_from
 from kernmend.coclustering.result import CoClustering
