@@ -2,7 +2,7 @@
 #ifndef KM_PAIR_RULE_H
 #define KM_PAIR_RULE_H
 
-/* In the order of kernmend.similarity.metrics.Code. For rbf the kernels give the exponent. */
+/* In the order of kernmend._similarity.metrics.Code. For rbf the kernels give the exponent. */
 enum { KM_COSINE, KM_JACCARD, KM_INNER, KM_PEARSON, KM_RBF };
 
 typedef struct {

@@ -28,7 +28,7 @@ import samples
 from scipy import sparse
 
 from kernmend import DataWarning
-from kernmend._base.tables import as_table
+from kernmend._tables.table import as_table
 from kernmend.io import ReadOptions, read_matrix, read_table
 from kernmend.io.output import frame_output, table_output
 from kernmend.io.writing import write

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 import kernmend as km
-from kernmend.similarity.metrics import MetricName
+from kernmend._similarity.metrics import MetricName
 from reproduce.data import Library, Sample, sample
 from reproduce.report import Panel
 from reproduce.settings import Settings

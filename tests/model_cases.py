@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from kernmend._base.tables import as_table
-from kernmend.matrices.computed import ComputedMatrix
-from kernmend.similarity.model import fit_model
+from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._similarity.model import fit_model
+from kernmend._tables.table import as_table
 
 METRICS = ("cosine", "jaccard", "inner", "pearson", "rbf")
 KINDS = [(m, binary) for m in METRICS for binary in (True, False) if binary or m != "jaccard"]

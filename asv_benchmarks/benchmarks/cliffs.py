@@ -6,7 +6,7 @@ import numpy as np
 
 import kernmend as km
 import workloads
-from kernmend.calibration.solving.solvers import standing_for
+from kernmend._repair.solving.solvers import standing_for
 
 from .common import huge, slow, timed, unit_e
 

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils import check_array
 
-from kernmend._base.tables import as_table
+from kernmend._tables.table import as_table
 
 
 class Gate:

@@ -8,9 +8,9 @@ from scipy import sparse
 
 import kernmend as km
 import workloads
-from kernmend._base.tables import as_table
 from kernmend._ext.pairwise_bits import LEVELS
-from kernmend.similarity import METRICS, pairwise_estimate
+from kernmend._similarity import METRICS, pairwise_estimate
+from kernmend._tables.table import as_table
 
 from .common import reads, slow, timed
 

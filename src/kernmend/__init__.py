@@ -1,30 +1,29 @@
 """Trustworthy affinities from data with missing values."""
 
-from kernmend import _moved  # noqa: F401  (first, so that it sees every other import)
-from kernmend._affinity import affinity
-from kernmend._base.config import __version__, show_config
-from kernmend._base.errors import ConvergenceWarning, DataWarning, InfeasibleError
-from kernmend._calibrate import (
+from kernmend._api.affinity import affinity
+from kernmend._api.cluster import cluster
+from kernmend._api.compare import Comparison, compare
+from kernmend._api.covariance import covariance
+from kernmend._api.impute import impute
+from kernmend._api.load import load
+from kernmend._api.neighbors import Neighbors, distances, neighbors
+from kernmend._api.repair import (
     calibrate,
     nearest_correlation,
     nearest_covariance,
     nearest_distances,
     shrink_to_valid,
 )
-from kernmend._cluster import cluster
-from kernmend._compare import Comparison, compare
-from kernmend._covariance.api import covariance
-from kernmend._covariance.result import Covariance
-from kernmend._load import load
-from kernmend._neighbors import Neighbors, distances, neighbors
-from kernmend.calibration.diagnosis import Diagnosis, diagnose
-from kernmend.calibration.projections import project_box, project_psd
-from kernmend.calibration.results.affinity import Affinity
-from kernmend.coclustering.bicluster import cocluster, convex_bicluster
-from kernmend.coclustering.multiscale import Multiscale, multiscale
-from kernmend.coclustering.result import CoClustering
-from kernmend.imputation.api import impute
-from kernmend.similarity import affinity_bounds
+from kernmend._coclustering.bicluster import cocluster, convex_bicluster
+from kernmend._coclustering.multiscale import Multiscale, multiscale
+from kernmend._coclustering.result import CoClustering
+from kernmend._core.config import __version__, show_config
+from kernmend._core.errors import ConvergenceWarning, DataWarning, InfeasibleError
+from kernmend._models.covariance.result import Covariance
+from kernmend._repair.diagnosis import Diagnosis, diagnose
+from kernmend._repair.projections import project_box, project_psd
+from kernmend._repair.results.affinity import Affinity
+from kernmend._similarity import affinity_bounds
 
 __all__ = [
     "Affinity",

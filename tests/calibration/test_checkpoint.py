@@ -9,8 +9,8 @@ import pytest
 from calibration_cases import binary_table, noisy, relative_error, stop_at
 
 import kernmend as km
-from kernmend.calibration.solving import checkpoint
-from kernmend.calibration.solving.checkpoint import CheckpointError
+from kernmend._repair.solving import checkpoint
+from kernmend._repair.solving.checkpoint import CheckpointError
 
 A = noisy(150)[0]
 SETS = [list(range(100)), list(range(50, 150)), [*range(50), *range(100, 150)]]

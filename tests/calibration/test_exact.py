@@ -15,7 +15,7 @@ from calibration_cases import (
 )
 
 import kernmend as km
-from kernmend.calibration.solving import costs
+from kernmend._repair.solving import costs
 
 
 def by_cvxpy(A, lower, upper, weights=1.0, floor=0.0):

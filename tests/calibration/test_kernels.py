@@ -3,12 +3,12 @@ import pytest
 from calibration_cases import noisy, psd_part
 
 import kernmend as km
-from kernmend._base.linalg import orthonormal_columns, team_matmul
+from kernmend._core.linalg import orthonormal_columns, team_matmul
 from kernmend._ext import factors, projections
-from kernmend.calibration.dense.dual import DualProblem
-from kernmend.calibration.dense.jacobian import Jacobian
-from kernmend.calibration.statement.box import Box
-from kernmend.calibration.statement.entries import Entries
+from kernmend._repair.dense.dual import DualProblem
+from kernmend._repair.dense.jacobian import Jacobian
+from kernmend._repair.statement.box import Box
+from kernmend._repair.statement.entries import Entries
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

@@ -10,14 +10,14 @@ import pytest
 from calibration_cases import relative_error, stop_at
 
 import kernmend as km
-from kernmend._base.progress import Monitor
-from kernmend.calibration.factored import landmarks
-from kernmend.calibration.factored.search import FactorSearch
-from kernmend.calibration.factored.surrogate import Surrogate
-from kernmend.calibration.solving.run import SolverRun
-from kernmend.calibration.statement.box import Box
-from kernmend.matrices.computed import ComputedMatrix
-from kernmend.matrices.dense import DenseMatrix
+from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.progress import Monitor
+from kernmend._repair.factored import landmarks
+from kernmend._repair.factored.search import FactorSearch
+from kernmend._repair.factored.surrogate import Surrogate
+from kernmend._repair.solving.run import SolverRun
+from kernmend._repair.statement.box import Box
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
 N = 2000

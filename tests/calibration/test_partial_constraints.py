@@ -6,7 +6,7 @@ import pytest
 
 import kernmend as km
 import workloads
-from kernmend._base.errors import MemoryLimitError
+from kernmend._core.errors import MemoryLimitError
 
 NAMES = list("abcdef")
 A = pd.DataFrame(workloads.repair_case("uniform", 6)[0], NAMES, NAMES)
@@ -58,7 +58,7 @@ def test_the_warning_says_what_an_unknown_diagonal_became():
 
 
 def test_free_unknowns_that_cannot_fit_are_refused_before_the_survey(monkeypatch):
-    monkeypatch.setattr("kernmend.calibration.pipeline.sufficient_survey", None)
+    monkeypatch.setattr("kernmend._repair.pipeline.sufficient_survey", None)
     rng = np.random.default_rng(0)
     X = workloads.hide(rng.standard_normal((200_000, 4)), 0.5, rng)
     with pytest.raises(MemoryLimitError, match="unknown='free'"):

@@ -9,12 +9,12 @@ from calibration_cases import relative_error
 
 import kernmend as km
 import workloads
-from kernmend._base.progress import Step
-from kernmend.calibration.dense.dual import DualProblem
-from kernmend.calibration.dense.dykstra import accelerated_dykstra, plain_dykstra
-from kernmend.calibration.dense.newton import newton
-from kernmend.calibration.solving.costs import Patience
-from kernmend.calibration.statement.box import Box
+from kernmend._core.progress import Step
+from kernmend._repair.dense.dual import DualProblem
+from kernmend._repair.dense.dykstra import accelerated_dykstra, plain_dykstra
+from kernmend._repair.dense.newton import newton
+from kernmend._repair.solving.costs import Patience
+from kernmend._repair.statement.box import Box
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
 

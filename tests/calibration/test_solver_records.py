@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kernmend as km
-from kernmend.calibration.solving.solvers import SOLVERS, ExactMethod, Method, method_names
+from kernmend._repair.solving.solvers import SOLVERS, ExactMethod, Method, method_names
 
 INVALID = np.eye(4) + np.eye(4, k=1) + np.eye(4, k=-1)
 WEIGHTS = 1.0 + 8 * np.eye(4)[::-1]

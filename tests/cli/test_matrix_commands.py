@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kernmend as km
+from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend.io import arrays, read_matrix
-from kernmend.matrices.computed import ComputedMatrix
 
 
 @pytest.mark.parametrize(

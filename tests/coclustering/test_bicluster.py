@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from table_cases import checkerboard, hide, low_rank, rmse
 
 import kernmend as km
-from kernmend._base import memory
+from kernmend._core import memory
 
 
 def edges(graph):

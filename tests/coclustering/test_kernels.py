@@ -6,12 +6,12 @@ from scipy.sparse.csgraph import connected_components, laplacian
 from scipy.spatial.distance import cdist
 from table_cases import hide, low_rank
 
+from kernmend._coclustering.blocks import Blocks
+from kernmend._coclustering.penalties import Linear, Root
 from kernmend._ext import fusion, tiles
-from kernmend.coclustering.blocks import Blocks
-from kernmend.coclustering.penalties import Linear, Root
-from kernmend.models.gaussian import fit_gaussian
-from kernmend.search.graphs import Graph
-from kernmend.search.neighbours import nearest, neighbour_graph, squared_distances
+from kernmend._gaussian.model import fit_gaussian
+from kernmend._search.graphs import Graph
+from kernmend._search.neighbours import nearest, neighbour_graph, squared_distances
 
 
 def random_graph(n, m, seed):

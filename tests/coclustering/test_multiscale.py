@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from table_cases import checkerboard, hide, low_rank
 
 import kernmend as km
-from kernmend._base import memory
+from kernmend._core import memory
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from model_cases import hide, msd, ordinary, structured
 
 import kernmend as km
-from kernmend.tables.cells import sparse_rows
+from kernmend._tables.cells import sparse_rows
 
 CHEAP = {"methods": ["pairwise"], "n_repeats": 1}
 
@@ -88,7 +88,7 @@ def test_the_reference_for_imputers_knows_which_cells_were_hidden(monkeypatch):
         shares.append(hidden.sum() / np.isfinite(X).sum())
         return np.eye(len(X))
 
-    monkeypatch.setattr("kernmend._compare.tasks.reference_affinity", spy)
+    monkeypatch.setattr("kernmend._api.compare.tasks.reference_affinity", spy)
     km.compare(hide(structured(100, 12), 0.8), "impute", methods=["mean"], n_repeats=1)
     assert shares == [pytest.approx(0.2, abs=0.05)]
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from model_cases import KINDS, hide, ordinary, structured
 
-from kernmend._compare.reference import reference_affinity
-from kernmend.similarity import METRICS
+from kernmend._api.compare.reference import reference_affinity
+from kernmend._similarity import METRICS
 
 
 def mean_filled(training):

@@ -18,9 +18,9 @@ from kernmend.io import read_matrix
 RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
 # Classes without a successor. Each lived for one call only, so no pickle holds one.
 RETIRED = {
-    "kernmend.calibration.exact.ExactSolver",
-    "kernmend.calibration.dense.admm._Iterate",
-    "kernmend.calibration.dense.admm._WeightedProblem",
+    "kernmend._repair.exact.ExactSolver",
+    "kernmend._repair.dense.admm._Iterate",
+    "kernmend._repair.dense.admm._WeightedProblem",
 }
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 pytestmark = pytest.mark.filterwarnings(

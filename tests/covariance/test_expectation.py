@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from kernmend._base.threads import outer_team
-from kernmend.models import expectation, observed
-from kernmend.models.expectation import Density, IncompleteRows
-from kernmend.models.observed import ObservedSolver
+from kernmend._core.threads import outer_team
+from kernmend._gaussian.expectation import Density, IncompleteRows
+from kernmend._gaussian.observed import ObservedSolver
+from kernmend._models import expectation, observed
 
 SHAPES = {
     "few holes": (61, 9, 0.2),

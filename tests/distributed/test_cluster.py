@@ -17,7 +17,7 @@ from calibration_cases import binary_table, noisy, relative_error
 from distributed import get_task_stream
 
 import kernmend as km
-from kernmend.calibration.factored import landmarks
+from kernmend._repair.factored import landmarks
 from kernmend.cli import main
 from kernmend.distributed import ClusterError, session
 from kernmend.distributed.shard import Shard

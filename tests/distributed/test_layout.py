@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from kernmend._core.matrices.base import length, subdivided, upper_grid
+from kernmend._core.matrices.files import MatrixFile
 from kernmend.distributed.layout import deal, share_threads, share_tiles, tile_size_for
-from kernmend.matrices.base import length, subdivided, upper_grid
-from kernmend.matrices.files import MatrixFile
 
 
 @pytest.mark.parametrize("n", [1, 65, 1000, 20_000])

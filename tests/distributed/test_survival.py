@@ -9,7 +9,7 @@ import pytest
 from calibration_cases import binary_table, noisy, relative_error, stop_at
 
 import kernmend as km
-from kernmend.calibration.solving.checkpoint import CheckpointError
+from kernmend._repair.solving.checkpoint import CheckpointError
 from kernmend.distributed import ClusterError, session, shard, team
 
 pytestmark = pytest.mark.long

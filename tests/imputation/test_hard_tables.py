@@ -15,9 +15,9 @@ from scipy import sparse
 from table_cases import checkerboard, hide, low_rank
 
 import kernmend as km
-from kernmend._base import memory
-from kernmend._base.tasks import TaskPool, check_cancelled
-from kernmend.imputation.registry import IMPUTERS
+from kernmend._core import memory
+from kernmend._core.tasks import TaskPool, check_cancelled
+from kernmend._models.imputation.registry import IMPUTERS
 
 
 def distances(X, **options):

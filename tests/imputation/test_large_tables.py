@@ -5,7 +5,7 @@ import pytest
 from table_cases import hide, low_rank, rmse
 
 import kernmend as km
-from kernmend.imputation import groups, knn
+from kernmend._models.imputation import groups, knn
 from kernmend.sklearn import MultiscaleImputer
 
 pytestmark = pytest.mark.long

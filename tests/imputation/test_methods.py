@@ -12,12 +12,12 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from table_cases import checkerboard, hide, low_rank, rmse
 
 import kernmend as km
-from kernmend.imputation import graph, idw, kriging
-from kernmend.imputation.holdout import descend, make_folds
-from kernmend.imputation.problem import ImputeProblem
-from kernmend.imputation.registry import IMPUTERS
-from kernmend.models.blending import blend_weights
-from kernmend.search.neighbours import neighbour_graph
+from kernmend._models.blending import blend_weights
+from kernmend._models.imputation import graph, idw, kriging
+from kernmend._models.imputation.holdout import descend, make_folds
+from kernmend._models.imputation.problem import ImputeProblem
+from kernmend._models.imputation.registry import IMPUTERS
+from kernmend._search.neighbours import neighbour_graph
 
 MODELS = ["auto", "kriging", "idw", "graph", "pyramid", "em", "knn"]
 

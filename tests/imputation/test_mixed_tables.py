@@ -10,8 +10,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
 
 import kernmend as km
+from kernmend._models.imputation.registry import IMPUTERS
 from kernmend.cli import main
-from kernmend.imputation.registry import IMPUTERS
 from kernmend.sklearn import ConvexBiclustering, MultiscaleClustering, MultiscaleImputer
 
 

@@ -6,9 +6,9 @@ import pytest
 from table_cases import hide, low_rank
 
 import kernmend as km
+from kernmend._models.imputation.constants import by_column
+from kernmend._models.imputation.registry import IMPUTERS, ImputerName
 from kernmend.cli import main
-from kernmend.imputation.constants import by_column
-from kernmend.imputation.registry import IMPUTERS, ImputerName
 from kernmend.sklearn import MultiscaleClustering, MultiscaleImputer
 
 X = hide(low_rank(40, 5), 0.2)

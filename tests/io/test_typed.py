@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kernmend._base.tables import as_table
+from kernmend._tables.table import as_table
 from kernmend.io import ReadOptions, from_long, read_table
 from kernmend.io.output import frame_output
 from kernmend.io.typed import describe_text

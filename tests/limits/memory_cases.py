@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 import kernmend as km
-from kernmend.imputation.registry import IMPUTERS
+from kernmend._models.imputation.registry import IMPUTERS
 from kernmend.sklearn import MissingCovariance, MultiscaleClustering, MultiscaleImputer
 
 CASES = {}

@@ -47,7 +47,7 @@ def status(field):
 
 
 def measure(call, limit):
-    from kernmend._base.errors import MemoryLimitError
+    from kernmend._core.errors import MemoryLimitError
 
     gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # or freed pages would hide new ones
@@ -76,7 +76,7 @@ def descend(call):
 
 
 def in_child(case, n_rows, report):
-    from kernmend._base import threads
+    from kernmend._core import threads
 
     sys.stdout.flush()
     if (child := os.fork()) == 0:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import kernmend as km
-from kernmend._affinity import ESTIMATORS
-from kernmend.imputation.registry import IMPUTERS
-from kernmend.similarity import METRICS
+from kernmend._api.affinity import ESTIMATORS
+from kernmend._models.imputation.registry import IMPUTERS
+from kernmend._similarity import METRICS
 
 pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::kernmend.DataWarning")]
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)

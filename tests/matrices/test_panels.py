@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from kernmend._base.tables import as_table
-from kernmend.calibration.statement.edits import FillUnknown, Normalise
-from kernmend.matrices.computed import ComputedMatrix
-from kernmend.matrices.dense import DenseMatrix
-from kernmend.matrices.sources import ArraySource, SingleSource
-from kernmend.matrices.survey import sampled_survey, survey
-from kernmend.similarity import METRICS, pairwise_estimate
+from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.sources import ArraySource, SingleSource
+from kernmend._core.matrices.survey import sampled_survey, survey
+from kernmend._repair.statement.edits import FillUnknown, Normalise
+from kernmend._similarity import METRICS, pairwise_estimate
+from kernmend._tables.table import as_table
 
 N = 300
 INDEX = np.sort(np.random.default_rng(0).choice(N, 70, replace=False))

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from kernmend.matrices.dense import DenseMatrix
-from kernmend.search import ranking, tree
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._search import ranking, tree
 
 N = 30
 

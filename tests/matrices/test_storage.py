@@ -5,11 +5,11 @@ import pytest
 from calibration_cases import noisy, relative_error
 
 import kernmend as km
-from kernmend.matrices import spectrum
-from kernmend.matrices.computed import ComputedMatrix
-from kernmend.matrices.dense import DenseMatrix
-from kernmend.matrices.sources import ArraySource
-from kernmend.matrices.survey import survey
+from kernmend._core.matrices import spectrum
+from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.sources import ArraySource
+from kernmend._core.matrices.survey import survey
 
 N = 530
 

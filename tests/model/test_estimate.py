@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from model_cases import KINDS, assert_valid, dense, fit, hide, msd, ordinary, structured, table
 
-from kernmend.models.latent import predictor as predictor_module
-from kernmend.similarity import pairwise_estimate
-from kernmend.similarity.model import estimate as estimate_module
+from kernmend._models.latent import predictor as predictor_module
+from kernmend._similarity import pairwise_estimate
+from kernmend._similarity.model import estimate as estimate_module
 
 
 @pytest.mark.parametrize(("metric", "binary"), KINDS)

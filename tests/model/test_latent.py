@@ -6,8 +6,8 @@ from model_cases import hide, structured
 from scipy import stats
 
 from kernmend._ext.latent import solve_posteriors
-from kernmend.models.latent.cells import Cells
-from kernmend.models.latent.factors import FactorModel, unpack
+from kernmend._models.latent.cells import Cells
+from kernmend._models.latent.factors import FactorModel, unpack
 
 
 @pytest.mark.parametrize("width", [1, 7, 900])

@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.decomposition import KernelPCA
 
 import kernmend as km
-from kernmend.similarity.model import layout
-from kernmend.tables.cells import sparse_rows
+from kernmend._similarity.model import layout
+from kernmend._tables.cells import sparse_rows
 
 
 def model(X, metric="cosine", **options):

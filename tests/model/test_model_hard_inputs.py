@@ -16,8 +16,8 @@ from model_cases import (
 )
 from scipy import sparse
 
-from kernmend.similarity.model import layout
-from kernmend.tables.cells import sparse_rows
+from kernmend._similarity.model import layout
+from kernmend._tables.cells import sparse_rows
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -1,6 +1,6 @@
 import pytest
 
-from kernmend._auto import blend
+from kernmend._similarity.auto import blend
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 import kernmend as km
 import workloads
-from kernmend._auto import blend, estimate, twins
+from kernmend._similarity.auto import blend, estimate, twins
 from kernmend.sklearn import AffinityKernel
 
 

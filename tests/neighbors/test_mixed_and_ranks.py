@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import kernmend as km
-from kernmend._affinity import ESTIMATORS
-from kernmend._base.tables import as_table
-from kernmend.similarity.model import gower
-from kernmend.similarity.model.quantiles import row_quantiles
+from kernmend._api.affinity import ESTIMATORS
+from kernmend._similarity.model import gower
+from kernmend._similarity.model.quantiles import row_quantiles
+from kernmend._tables.table import as_table
 from kernmend.sklearn import AffinityKernel
 
 pytestmark = pytest.mark.usefixtures("quick_imputer")

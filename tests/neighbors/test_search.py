@@ -14,10 +14,10 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
 import kernmend as km
-from kernmend._affinity import ESTIMATORS
-from kernmend._base.errors import MemoryLimitError
-from kernmend._neighbors import index, search
-from kernmend._neighbors.index import DISTANCES, DistanceName
+from kernmend._api.affinity import ESTIMATORS
+from kernmend._api.neighbors import index, search
+from kernmend._api.neighbors.index import DISTANCES, DistanceName
+from kernmend._core.errors import MemoryLimitError
 
 pytestmark = [
     pytest.mark.filterwarnings("error::kernmend.DataWarning"),

@@ -14,11 +14,11 @@ import threadpoolctl
 from calibration_cases import BLOCKS, binary_table, noisy
 
 import kernmend as km
-from kernmend._base.linalg import LARGEST_EIGENPROBLEM, eigen_workspace, team_matmul
-from kernmend._base.progress import Monitor
+from kernmend._core.linalg import LARGEST_EIGENPROBLEM, eigen_workspace, team_matmul
+from kernmend._core.progress import Monitor
 from kernmend._ext import projections, runtime, submatrices
-from kernmend.calibration.solving.run import SolverRun
-from kernmend.calibration.solving.storage import require_decomposition
+from kernmend._repair.solving.run import SolverRun
+from kernmend._repair.solving.storage import require_decomposition
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's process controls")
@@ -142,7 +142,7 @@ import gc, sys
 sys.path[:] = {sys.path!r}
 import kernmend as km
 from calibration_cases import BLOCKS, binary_table, noisy
-from kernmend._base.memory import resident_memory
+from kernmend._core.memory import resident_memory
 A, table = noisy(12)[0], binary_table(200, p=30, observed=0.7)[0][:16, :12]
 calls = [lambda m=m: km.calibrate(A, lower=0, method=m, tol=1e-2) for m in ["auto", *BLOCKS]]
 calls += [lambda: km.calibrate(A, method="factored", tol=0.1), lambda: km.affinity(table, "rbf")]
@@ -170,7 +170,7 @@ def test_failed_allocations_raise_memory_error():
     """The limit is hidden from the library's own checks, so that allocations really fail."""
     code = """
 import resource, numpy as np, kernmend as km
-from kernmend._base import memory
+from kernmend._core import memory
 memory._address_space_headroom = lambda: 2**60
 X = np.random.default_rng(0).random((6000, 8))
 X[::2, 0] = np.nan

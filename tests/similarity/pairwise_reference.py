@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 
-from kernmend._base.tables import as_table
-from kernmend.similarity import pairwise_estimate
+from kernmend._similarity import pairwise_estimate
+from kernmend._tables.table import as_table
 
 FORMS = ("dense", "zero", "missing")
 

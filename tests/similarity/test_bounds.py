@@ -15,7 +15,7 @@ from similarity.pairwise_reference import (
 )
 
 import kernmend as km
-from kernmend.similarity import bounds, metric_range, pair_bounds, pairwise_estimate
+from kernmend._similarity import bounds, metric_range, pair_bounds, pairwise_estimate
 
 nan, inf = np.nan, np.inf
 REAL_METRICS = [metric for metric in METRICS if metric != "jaccard"]

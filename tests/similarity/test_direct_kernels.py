@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from kernmend._base.tables import as_table
 from kernmend._ext import pairwise_ranks
-from kernmend.similarity.gower import gower_kernel
-from kernmend.similarity.metrics import METRICS
-from kernmend.similarity.ranks import row_ranks, spearman_kernel
-from kernmend.similarity.rule import Rule
-from kernmend.similarity.tiles import fill_tile
-from kernmend.tables.cells import sparse_rows
+from kernmend._similarity.gower import gower_kernel
+from kernmend._similarity.metrics import METRICS
+from kernmend._similarity.ranks import row_ranks, spearman_kernel
+from kernmend._similarity.rule import Rule
+from kernmend._similarity.tiles import fill_tile
+from kernmend._tables.cells import sparse_rows
+from kernmend._tables.table import as_table
 
 
 def spearman(X, min_overlap):

@@ -12,11 +12,11 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import kernmend as km
-from kernmend._affinity import ESTIMATORS, EstimatorName
-from kernmend._base.tables import as_table
+from kernmend._api.affinity import ESTIMATORS, EstimatorName
+from kernmend._similarity import METRICS, pairwise_estimate
+from kernmend._similarity.metrics import MetricName
+from kernmend._tables.table import as_table
 from kernmend.cli import main
-from kernmend.similarity import METRICS, pairwise_estimate
-from kernmend.similarity.metrics import MetricName
 from kernmend.sklearn import AffinityKernel
 
 FULL = structured(40, binary=True)

@@ -18,10 +18,10 @@ from similarity.pairwise_reference import (
     with_holes,
 )
 
-from kernmend._base.tables import as_table
 from kernmend._ext.pairwise_bits import LEVELS
-from kernmend.similarity import metric_range, pairwise_estimate, tiles
-from kernmend.similarity.binary_kernel import BinaryKernel
+from kernmend._similarity import metric_range, pairwise_estimate, tiles
+from kernmend._similarity.binary_kernel import BinaryKernel
+from kernmend._tables.table import as_table
 
 REAL_METRICS = [metric for metric in METRICS if metric != "jaccard"]
 KINDS = [(metric, "binary") for metric in METRICS] + [(metric, "real") for metric in REAL_METRICS]

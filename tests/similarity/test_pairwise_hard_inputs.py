@@ -12,8 +12,8 @@ from similarity.pairwise_reference import (
     with_holes,
 )
 
-from kernmend._base.tables import as_table
-from kernmend.similarity import metric_range, pairwise_estimate
+from kernmend._similarity import metric_range, pairwise_estimate
+from kernmend._tables.table import as_table
 
 nan = np.nan
 

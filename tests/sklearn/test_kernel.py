@@ -16,8 +16,8 @@ from sklearn.svm import SVC
 from sklearn.utils import estimator_checks
 
 import kernmend as km
-from kernmend.calibration.new_rows import RowSpace
-from kernmend.similarity import metric_range
+from kernmend._repair.new_rows import RowSpace
+from kernmend._similarity import metric_range
 from kernmend.sklearn import AffinityKernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")

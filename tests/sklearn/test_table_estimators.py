@@ -11,7 +11,7 @@ from sklearn.utils import estimator_checks
 from table_cases import checkerboard, hide, low_rank, rmse
 
 import kernmend as km
-from kernmend.imputation.registry import IMPUTERS
+from kernmend._models.imputation.registry import IMPUTERS
 from kernmend.sklearn import ConvexBiclustering, MultiscaleClustering, MultiscaleImputer
 
 ESTIMATORS = [MultiscaleImputer(), MultiscaleClustering(), ConvexBiclustering()]

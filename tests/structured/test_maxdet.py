@@ -7,7 +7,7 @@ import pytest
 from calibration_cases import correlation, noisy, symmetric_mask
 
 import kernmend as km
-from kernmend.calibration.structured.chordal import chordal_stages
+from kernmend._repair.structured.chordal import chordal_stages
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unknown \\(NaN:kernmend.DataWarning")
 

@@ -34,7 +34,7 @@ def test_a_stack_gives_what_a_loop_gives(n, size, floor):
 
 
 def test_ordinary_matrices_never_leave_the_kernel(monkeypatch):
-    monkeypatch.setattr("kernmend._calibrate.stacks.StackRepair._one", None)
+    monkeypatch.setattr("kernmend._repair.stacks.StackRepair._one", None)
     stack = invalid_stack(1500, 10)
     one, two = (km.nearest_correlation(stack, n_threads=count) for count in (1, 2))
     np.testing.assert_array_equal(one, two)

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import kernmend as km
-from kernmend.tables.frames import with_fills
-from kernmend.tables.kinds import as_typed_table
+from kernmend._tables.frames import with_fills
+from kernmend._tables.kinds import as_typed_table
 
 DAYS = pd.to_datetime(["2020-03-01", "2020-07-05", None, "2020-03-01"])
 TEXT, TRUTHS = ["b", "a", None, "b"], [True, False, None, True]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import kernmend as km
-from kernmend._base.options import check_number
+from kernmend._core.options import check_number
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
 from kernmend.io.dataset import Dataset, find_column

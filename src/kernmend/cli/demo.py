@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import kernmend as km
-from kernmend._affinity import EstimatorName
-from kernmend._base.errors import import_optional
-from kernmend._base.options import as_generator
+from kernmend._api.affinity import EstimatorName
+from kernmend._core.errors import import_optional
+from kernmend._core.options import as_generator
 from kernmend.cli.console import Console
 from kernmend.cli.destinations import Picture
 

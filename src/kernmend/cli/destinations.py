@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from kernmend._base.atomic import replacing
-from kernmend._base.errors import import_optional
+from kernmend._core.atomic import replacing
+from kernmend._core.errors import import_optional
 
 _PANEL_INCHES = (6.0, 4.2)
 

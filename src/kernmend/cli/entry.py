@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from kernmend._base.errors import ConvergenceWarning, DataWarning
+from kernmend._core.errors import ConvergenceWarning, DataWarning
 from kernmend.cli.console import Console
 from kernmend.cli.parser import UsageError, parse_arguments
 

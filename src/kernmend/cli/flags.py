@@ -7,10 +7,10 @@ import argparse
 import json
 from typing import Any
 
-from kernmend._affinity import ESTIMATORS
-from kernmend.calibration.solving.solvers import method_names
-from kernmend.imputation.registry import IMPUTERS
-from kernmend.similarity import METRICS
+from kernmend._api.affinity import ESTIMATORS
+from kernmend._models.imputation.registry import IMPUTERS
+from kernmend._repair.solving.solvers import method_names
+from kernmend._similarity import METRICS
 
 
 def number_or_word(text: str) -> float | str:

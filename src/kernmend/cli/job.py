@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kernmend._base.tables import as_table
+from kernmend._tables.table import as_table
 from kernmend.cli.console import Console
 from kernmend.cli.destinations import Picture, check_destination
 from kernmend.io import Dataset, ReadOptions, read_matrix, read_table

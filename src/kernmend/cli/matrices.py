@@ -11,16 +11,16 @@ import pandas as pd
 from scipy import sparse
 
 import kernmend as km
-from kernmend._affinity import ESTIMATORS
-from kernmend._base.errors import import_optional
+from kernmend._api.affinity import ESTIMATORS
+from kernmend._core.errors import import_optional
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.sources import ArraySource
+from kernmend._similarity import METRICS
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.output import columns_output, matrix_output, neighbors_output
 from kernmend.io.wording import counted
-from kernmend.matrices.dense import DenseMatrix
-from kernmend.matrices.sources import ArraySource
-from kernmend.similarity import METRICS
 
 _ESTIMATE_OPTIONS = (
     "metric",

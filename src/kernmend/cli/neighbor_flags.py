@@ -1,7 +1,7 @@
 """The options of `kernmend neighbors` and `kernmend distances`."""
 
-from kernmend._affinity import ESTIMATORS
-from kernmend._neighbors.index import DISTANCES as METRICS
+from kernmend._api.affinity import ESTIMATORS
+from kernmend._api.neighbors.index import DISTANCES as METRICS
 from kernmend.cli.flags import Flags, shared
 
 DISTANCES: Flags = {

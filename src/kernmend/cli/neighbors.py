@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import kernmend as km
-from kernmend._neighbors.index import EUCLIDEAN, affinity_behind
+from kernmend._api.neighbors.index import EUCLIDEAN, affinity_behind
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
 from kernmend.io import Dataset

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from kernmend._base.config import __version__
+from kernmend._core.config import __version__
 from kernmend.cli import flags, neighbor_flags
 
 _SHORT = {"output": "-o", "quiet": "-q", "n_clusters": "-k", "k": "-k"}

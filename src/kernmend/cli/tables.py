@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 import kernmend as km
+from kernmend._coclustering.starts import GRAPH_NEIGHBOURS
+from kernmend._similarity.metrics import METRICS
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
-from kernmend.coclustering.starts import GRAPH_NEIGHBOURS
 from kernmend.io import Dataset
 from kernmend.io.dataset import TextColumn, find_column
 from kernmend.io.output import (
@@ -22,7 +23,6 @@ from kernmend.io.output import (
     table_output,
 )
 from kernmend.io.wording import counted, listing
-from kernmend.similarity.metrics import METRICS
 
 _SCALE_FIELDS = ["gamma_rows", "gamma_columns", "n_row_clusters", "n_column_clusters"]
 

@@ -1,6 +1,6 @@
 """Calibrate on a Dask cluster. `client=` leads here; there is nothing to call directly."""
 
-from kernmend._base.errors import import_optional
+from kernmend._core.errors import import_optional
 
 import_optional("distributed", "dask")
 

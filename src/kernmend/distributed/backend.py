@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from kernmend.calibration.results.saving import save_npy
-from kernmend.calibration.statement.estimate import Estimate, open_npy
+from kernmend._core.matrices.base import SymmetricMatrix, TileSource
+from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._core.matrices.files import MatrixFile
+from kernmend._core.matrices.sources import ArraySource
+from kernmend._repair.results.saving import save_npy
+from kernmend._repair.statement.estimate import Estimate, open_npy
 from kernmend.distributed.inputs import open_matrix
 from kernmend.distributed.matrix import ClusterMatrix
 from kernmend.distributed.parallel import solve_parallel
 from kernmend.distributed.session import Session, check_client
-from kernmend.matrices.base import SymmetricMatrix, TileSource
-from kernmend.matrices.computed import ComputedMatrix
-from kernmend.matrices.files import MatrixFile
-from kernmend.matrices.sources import ArraySource
 
 
 class DaskBackend:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from kernmend._core.matrices.base import diagonal_cells
 from kernmend._ext.block_entries import add_pieces, exchange_pieces, read_pieces
 from kernmend._ext.projections import project_box
-from kernmend.calibration.blocks.projector import BlockProjector, projector_memory
-from kernmend.calibration.statement.box import Box
+from kernmend._repair.blocks.projector import BlockProjector, projector_memory
+from kernmend._repair.statement.box import Box
 from kernmend.distributed.layout import Place
 from kernmend.distributed.shard import Shard
-from kernmend.matrices.base import diagonal_cells
 
 # Of the entries that a worker handles: sent, received, changes sent, received, and joined.
 _MESSAGES_HELD = 5

@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 from dask.array import Array as DaskArray
 
-from kernmend._base.errors import import_optional
-from kernmend._base.tables import resolve_dtype
-from kernmend.calibration.statement import estimate as local
-from kernmend.calibration.statement.estimate import (
+from kernmend._core.errors import import_optional
+from kernmend._core.matrices.asymmetry import Asymmetry, source_asymmetry
+from kernmend._core.matrices.files import MatrixFile
+from kernmend._core.matrices.sources import ArraySource
+from kernmend._repair.statement import estimate as local
+from kernmend._repair.statement.estimate import (
     Estimate,
     array_digest,
     check_symmetric,
     open_npy,
 )
+from kernmend._tables.table import resolve_dtype
 from kernmend.distributed.session import ClusterError, Session
 from kernmend.distributed.shard import Shard
 from kernmend.distributed.staging import is_zarr, materialise, upload, workers_can_read
-from kernmend.matrices.asymmetry import Asymmetry, source_asymmetry
-from kernmend.matrices.files import MatrixFile
-from kernmend.matrices.sources import ArraySource
 
 
 def open_matrix(

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from kernmend.matrices.base import TILE, length, upper_grid
+from kernmend._core.matrices.base import TILE, length, upper_grid
 
 Place = tuple[slice, slice]
 

@@ -10,15 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kernmend._base.errors import DataWarning, warn
-from kernmend._base.linalg import team_matmul
-from kernmend._base.memory import require_memory
-from kernmend.distributed.layout import Place
-from kernmend.distributed.session import ClusterError, Session
-from kernmend.distributed.shard import Shard
-from kernmend.distributed.staging import workers_can_read
-from kernmend.distributed.team import Team
-from kernmend.matrices.base import (
+from kernmend._core.errors import DataWarning, warn
+from kernmend._core.linalg import team_matmul
+from kernmend._core.matrices.base import (
     Panel,
     Share,
     SymmetricMatrix,
@@ -28,10 +22,16 @@ from kernmend.matrices.base import (
     column_parts,
     length,
 )
-from kernmend.matrices.computed import ComputedMatrix, add_tile_product, gathered_panels
-from kernmend.matrices.dense import DenseMatrix
-from kernmend.matrices.files import MatrixFile
-from kernmend.matrices.sources import ArraySource, can_gather
+from kernmend._core.matrices.computed import ComputedMatrix, add_tile_product, gathered_panels
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.files import MatrixFile
+from kernmend._core.matrices.sources import ArraySource, can_gather
+from kernmend._core.memory import require_memory
+from kernmend.distributed.layout import Place
+from kernmend.distributed.session import ClusterError, Session
+from kernmend.distributed.shard import Shard
+from kernmend.distributed.staging import workers_can_read
+from kernmend.distributed.team import Team
 
 T = TypeVar("T")
 Redo = Callable[[SymmetricMatrix], SymmetricMatrix]

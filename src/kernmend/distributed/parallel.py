@@ -7,21 +7,21 @@ from functools import partial
 import numpy as np
 from distributed import Future
 
-from kernmend._base.threads import outer_team
-from kernmend.calibration.blocks.parallel import Parallel, choose_step
-from kernmend.calibration.blocks.projector import BlockProjector
-from kernmend.calibration.blocks.rounds import run_rounds
-from kernmend.calibration.solving.checkpoint import SavedMatrix, State
-from kernmend.calibration.solving.run import Solution, SolverRun
-from kernmend.calibration.statement.box import Box
+from kernmend._core.matrices.base import SymmetricMatrix
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.sources import ArraySource
+from kernmend._core.threads import outer_team
+from kernmend._repair.blocks.parallel import Parallel, choose_step
+from kernmend._repair.blocks.projector import BlockProjector
+from kernmend._repair.blocks.rounds import run_rounds
+from kernmend._repair.solving.checkpoint import SavedMatrix, State
+from kernmend._repair.solving.run import Solution, SolverRun
+from kernmend._repair.statement.box import Box
 from kernmend.distributed import exchange
 from kernmend.distributed.layout import deal
 from kernmend.distributed.matrix import ClusterMatrix
 from kernmend.distributed.staging import upload, workers_can_read
 from kernmend.distributed.team import Team
-from kernmend.matrices.base import SymmetricMatrix
-from kernmend.matrices.dense import DenseMatrix
-from kernmend.matrices.sources import ArraySource
 
 
 def solve_parallel(matrix: ClusterMatrix, norm: float, box: Box, run: SolverRun) -> Solution:

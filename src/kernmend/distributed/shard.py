@@ -14,13 +14,13 @@ import numpy as np
 import psutil
 from distributed import get_worker
 
-from kernmend._base.memory import available_memory
-from kernmend._base.threads import outer_team, resolve_threads
+from kernmend._core.matrices.base import TileSource, TileVisitor, subdivided
+from kernmend._core.matrices.computed import compute_tile
+from kernmend._core.matrices.sources import EditedSource
+from kernmend._core.memory import available_memory
+from kernmend._core.threads import outer_team, resolve_threads
 from kernmend.distributed.layout import Place
 from kernmend.distributed.parcel import Parcel
-from kernmend.matrices.base import TileSource, TileVisitor, subdivided
-from kernmend.matrices.computed import compute_tile
-from kernmend.matrices.sources import EditedSource
 
 # For the temporaries of whatever visits a tile.
 _SPARE_TILES = 8

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from kernmend._base.errors import import_optional
-from kernmend._base.tables import as_raw_table
+from kernmend._core.errors import import_optional
+from kernmend._core.matrices.base import TileSource
+from kernmend._core.matrices.computed import compute_tile
+from kernmend._core.matrices.sources import ArraySource
+from kernmend._tables.table import as_raw_table
 from kernmend.distributed.layout import Place
 from kernmend.distributed.session import Session
 from kernmend.distributed.shard import Shard, current_shard
 from kernmend.distributed.team import Team
-from kernmend.matrices.base import TileSource
-from kernmend.matrices.computed import compute_tile
-from kernmend.matrices.sources import ArraySource
 
 # How much the client sends to all workers at once.
 _BATCH_BYTES = 2**26

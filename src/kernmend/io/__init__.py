@@ -1,6 +1,6 @@
 """Read tables and matrices as people save them, and write results. Needs the `cli` extra."""
 
-from kernmend._base.errors import import_optional
+from kernmend._core.errors import import_optional
 
 for _module in ("pandas", "pyarrow", "charset_normalizer", "xopen"):
     import_optional(_module, "cli")

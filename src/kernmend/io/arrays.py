@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernmend._base.memory import require_memory
-from kernmend._base.tables import check_sparse_indices
-from kernmend.calibration.results.loading import affinity_of
+from kernmend._core.memory import require_memory
+from kernmend._repair.results.loading import affinity_of
+from kernmend._tables.table import check_sparse_indices
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.options import ReadOptions
 from kernmend.io.source import Source, damaged_as_error, list_archive

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kernmend._base.errors import import_optional
+from kernmend._core.errors import import_optional
 from kernmend.io.dataset import TextColumn
 from kernmend.io.limits import MAX_SHEET_TEXT, check_limit, check_sheet
 from kernmend.io.output import Output, numbers_of

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from kernmend._base.labelled import with_labels
+from kernmend._tables.labelled import with_labels
 from kernmend.io.wording import listing, quote
 
 

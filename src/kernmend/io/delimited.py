@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kernmend._base.memory import require_memory
+from kernmend._core.memory import require_memory
 from kernmend.io.grid import Grid, Row, build_grid
 from kernmend.io.limits import MAX_COLUMNS, MAX_ROWS, MAX_TEXT_CELLS, check_limit
 from kernmend.io.numbers import Kind, parse_cells

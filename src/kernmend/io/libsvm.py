@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernmend._base.errors import import_optional
-from kernmend._base.memory import require_memory
+from kernmend._core.errors import import_optional
+from kernmend._core.memory import require_memory
 from kernmend.io.dataset import Dataset, LibsvmForm, TextColumn
 from kernmend.io.output import Output, Panel, numbers_of
 from kernmend.io.source import Source, damaged_as_error

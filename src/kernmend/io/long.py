@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernmend._base import containers
-from kernmend._base.errors import DataWarning, warn
-from kernmend._base.labelled import with_labels
-from kernmend._base.memory import require_memory
-from kernmend._base.mistakes import (
+from kernmend._core.errors import DataWarning, warn
+from kernmend._core.memory import require_memory
+from kernmend._core.options import check_choice
+from kernmend._tables import containers
+from kernmend._tables.labelled import with_labels
+from kernmend._tables.mistakes import (
     MOST_LONG_COLUMNS,
     describe_long_table,
     find_long_keys,
 )
-from kernmend._base.options import check_choice
-from kernmend._base.tables import as_table
+from kernmend._tables.table import as_table
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import long_positions

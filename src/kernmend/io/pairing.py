@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kernmend._tables.labels import positions_of
 from kernmend.io.dataset import Dataset, TextColumn
-from kernmend.tables.labels import positions_of
 
 
 def with_same_features(table: Dataset, other: Dataset, between: str) -> tuple[Dataset, Dataset]:

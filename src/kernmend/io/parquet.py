@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kernmend._base.memory import require_memory
-from kernmend._base.mistakes import is_id_name
+from kernmend._core.memory import require_memory
+from kernmend._tables.mistakes import is_id_name
 from kernmend.io.dataset import Dataset, StoredType, TextColumn
 from kernmend.io.limits import (
     MAX_PARQUET_CELLS,

@@ -4,7 +4,7 @@ import os
 
 from scipy import sparse
 
-from kernmend._base.memory import require_memory
+from kernmend._core.memory import require_memory
 from kernmend.io.arrays import read_npy, read_npz
 from kernmend.io.dataset import Dataset
 from kernmend.io.delimited import read_delimited

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kernmend._base.mistakes import is_id_name
+from kernmend._tables.mistakes import is_id_name
 from kernmend.io.dataset import TextColumn, find_column
 from kernmend.io.numbers import Kind, matches
 from kernmend.io.options import ReadOptions

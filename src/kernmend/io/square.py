@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernmend._base.errors import DataWarning, warn
-from kernmend._base.matrix_mistakes import blank_triangle, mirrored
+from kernmend._core.errors import DataWarning, warn
+from kernmend._tables.labels import positions_of
+from kernmend._tables.matrix_mistakes import blank_triangle, mirrored
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.wording import counted, quote
-from kernmend.tables.labels import positions_of
 
 _MOST_MARGINS = 4  # rows or columns of totals, means and the like
 _CORNER = 100

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernmend._base.delimited import write_delimited
+from kernmend._core.delimited import write_delimited
 from kernmend.io.dataset import TextColumn
 from kernmend.io.output import Output
 

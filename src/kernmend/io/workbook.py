@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernmend._base.errors import import_optional
+from kernmend._core.errors import import_optional
 from kernmend.io.cell_types import CellType, type_of
 from kernmend.io.dataset import Dataset
 from kernmend.io.finding import find_table

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 from xopen import xopen
 
-from kernmend._base.atomic import replacing
-from kernmend._base.memory import format_bytes
+from kernmend._core.atomic import replacing
+from kernmend._core.memory import format_bytes
 from kernmend.io import binary_writers
 from kernmend.io.libsvm import write_libsvm
 from kernmend.io.limits import check_sheet

@@ -1,6 +1,6 @@
 """Pictures of results. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
-from kernmend._base.errors import import_optional
+from kernmend._core.errors import import_optional
 
 import_optional("matplotlib", "plot")
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from kernmend._base.options import check_integer
-from kernmend._base.tables import as_table
+from kernmend._core.options import check_integer
+from kernmend._tables.table import as_table
 from kernmend.plot.style import BLUE, GREY, ORANGE, prepared_axes
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernmend._base.options import check_choice
+from kernmend._core.options import check_choice
 from kernmend.plot.style import BLUE, COLOURS, ORANGE, prepared_axes
 
 _SCORES = {  # axis label, and the score that is its spread

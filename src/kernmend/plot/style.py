@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kernmend._base.errors import import_optional
+from kernmend._core.errors import import_optional
 
 # Told apart also with red-green colour blindness.
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8c8c8c"

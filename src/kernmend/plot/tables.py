@@ -6,8 +6,8 @@ import matplotlib
 import numpy as np
 from scipy import linalg, sparse
 
-from kernmend._base.containers import Labels
-from kernmend._base.tables import as_table
+from kernmend._tables.containers import Labels
+from kernmend._tables.table import as_table
 from kernmend.plot.style import prepared_axes
 
 _MOST_TICK_LABELS = 40

@@ -1,6 +1,6 @@
 """scikit-learn estimators. They need the `sklearn` extra."""
 
-from kernmend._base.errors import import_optional
+from kernmend._core.errors import import_optional
 
 import_optional("sklearn", "sklearn")
 

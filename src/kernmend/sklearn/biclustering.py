@@ -5,14 +5,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, BiclusterMixin, OneToOneFeatureMixin, TransformerMixin
 
-from kernmend._base.memory import require_memory
-from kernmend._base.threads import blas_threads, resolve_threads
-from kernmend._base.types import TableLike
-from kernmend.coclustering.bicluster import ConvexSolver, convex_bicluster, require_complete
-from kernmend.search.neighbours import tiles
-from kernmend.search.squares import cross_squares
+from kernmend._coclustering.bicluster import ConvexSolver, convex_bicluster, require_complete
+from kernmend._core.memory import require_memory
+from kernmend._core.threads import blas_threads, resolve_threads
+from kernmend._core.types import TableLike
+from kernmend._search.neighbours import tiles
+from kernmend._search.squares import cross_squares
+from kernmend._tables.scaling import Units
 from kernmend.sklearn.validation import checked_table, unfitted_on_failure
-from kernmend.tables.scaling import Units
 
 
 class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin, BaseEstimator):

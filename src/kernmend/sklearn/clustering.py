@@ -10,20 +10,20 @@ from sklearn.base import (
     TransformerMixin,
 )
 
-from kernmend._base.memory import within_memory_limit
-from kernmend._base.options import RandomState, check_integer
-from kernmend._base.threads import resolve_threads
-from kernmend._base.types import Implicit, MemoryLimit, TableLike
-from kernmend._cluster import SpectralClusters, landmark_count
-from kernmend.imputation.coding import Coding
-from kernmend.imputation.fitted import FittedImputation
-from kernmend.imputation.pipeline import Pipeline
-from kernmend.imputation.problem import standardised
-from kernmend.imputation.registry import ImputerName, checked_settings
+from kernmend._api.cluster import SpectralClusters, landmark_count
+from kernmend._core.memory import within_memory_limit
+from kernmend._core.options import RandomState, check_integer
+from kernmend._core.threads import resolve_threads
+from kernmend._core.types import Implicit, MemoryLimit, TableLike
+from kernmend._models.imputation.coding import Coding
+from kernmend._models.imputation.fitted import FittedImputation
+from kernmend._models.imputation.pipeline import Pipeline
+from kernmend._models.imputation.problem import standardised
+from kernmend._models.imputation.registry import ImputerName, checked_settings
+from kernmend._tables.coverage import warn_of_empty_rows
+from kernmend._tables.kinds import Column
+from kernmend._tables.units import warn_of_units
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
-from kernmend.tables.coverage import warn_of_empty_rows
-from kernmend.tables.kinds import Column
-from kernmend.tables.units import warn_of_units
 
 
 class MultiscaleClustering(

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.covariance import EmpiricalCovariance
 
-from kernmend._base.memory import within_memory_limit
-from kernmend._base.options import RandomState
-from kernmend._base.threads import outer_team, resolve_threads
-from kernmend._base.types import Implicit, MemoryLimit, TableLike
-from kernmend._covariance.api import Shrinkage, checked_settings
-from kernmend._covariance.columns import checked_weights
-from kernmend._covariance.estimate import estimate
-from kernmend.models.expectation import Density, IncompleteRows
+from kernmend._api.covariance import Shrinkage, checked_settings
+from kernmend._core.memory import within_memory_limit
+from kernmend._core.options import RandomState
+from kernmend._core.threads import outer_team, resolve_threads
+from kernmend._core.types import Implicit, MemoryLimit, TableLike
+from kernmend._gaussian.expectation import Density, IncompleteRows
+from kernmend._models.covariance.columns import checked_weights
+from kernmend._models.covariance.estimate import estimate
 from kernmend.sklearn.validation import checked_table, unfitted_on_failure
 
 

@@ -8,15 +8,15 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from kernmend._affinity import EstimatorName
-from kernmend._base.options import RandomState, check_choice, check_integer
-from kernmend._base.progress import Monitor
-from kernmend._base.tables import Table
-from kernmend._base.types import Implicit
-from kernmend._calibrate import solver_settings
-from kernmend._neighbors.index import DistanceName, Index, affinity_behind
-from kernmend._neighbors.result import as_graph, warn_of_undefined
-from kernmend.similarity.metrics import check_values
+from kernmend._api.affinity import EstimatorName
+from kernmend._api.neighbors.index import DistanceName, Index, affinity_behind
+from kernmend._api.neighbors.result import as_graph, warn_of_undefined
+from kernmend._api.repair import solver_settings
+from kernmend._core.options import RandomState, check_choice, check_integer
+from kernmend._core.progress import Monitor
+from kernmend._core.types import Implicit
+from kernmend._similarity.metrics import check_values
+from kernmend._tables.table import Table
 from kernmend.sklearn.rows import ComparesRows, row_keys
 from kernmend.sklearn.validation import unfitted_on_failure
 

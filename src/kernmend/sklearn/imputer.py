@@ -7,18 +7,18 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
-from kernmend._base.memory import within_memory_limit
-from kernmend._base.options import RandomState, check_flag
-from kernmend._base.threads import resolve_threads
-from kernmend._base.types import Implicit, MemoryLimit, TableLike
-from kernmend.imputation.fitted import FittedImputation
-from kernmend.imputation.legal import Bound, ColumnChoice, Legal
-from kernmend.imputation.pipeline import Missing, Pipeline
-from kernmend.imputation.registry import ImputerName, checked_settings
+from kernmend._core.memory import within_memory_limit
+from kernmend._core.options import RandomState, check_flag
+from kernmend._core.threads import resolve_threads
+from kernmend._core.types import Implicit, MemoryLimit, TableLike
+from kernmend._models.imputation.fitted import FittedImputation
+from kernmend._models.imputation.legal import Bound, ColumnChoice, Legal
+from kernmend._models.imputation.pipeline import Missing, Pipeline
+from kernmend._models.imputation.registry import ImputerName, checked_settings
+from kernmend._tables.coverage import warn_of_empty_rows
+from kernmend._tables.frames import with_columns, with_fills
+from kernmend._tables.kinds import Column
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
-from kernmend.tables.coverage import warn_of_empty_rows
-from kernmend.tables.frames import with_columns, with_fills
-from kernmend.tables.kinds import Column
 
 
 class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

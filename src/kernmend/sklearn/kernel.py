@@ -8,20 +8,20 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from kernmend._affinity import ESTIMATORS, BoundsLike, EstimatorName, affinity
-from kernmend._base.errors import DataWarning, warn
-from kernmend._base.options import RandomState, check_choice, check_number
-from kernmend._base.tables import Table
-from kernmend._base.threads import blas_threads, resolve_threads
-from kernmend.calibration.new_rows import RowSpace
-from kernmend.matrices.base import bands
-from kernmend.matrices.computed import ComputedMatrix
-from kernmend.similarity import PairwiseEstimate, metric_range, pairwise_estimate
-from kernmend.similarity.metrics import METRICS, MetricName, check_values
-from kernmend.similarity.model import Fitted, warn_of_assumptions
+from kernmend._api.affinity import ESTIMATORS, BoundsLike, EstimatorName, affinity
+from kernmend._core.errors import DataWarning, warn
+from kernmend._core.matrices.base import bands
+from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._core.options import RandomState, check_choice, check_number
+from kernmend._core.threads import blas_threads, resolve_threads
+from kernmend._repair.new_rows import RowSpace
+from kernmend._similarity import PairwiseEstimate, metric_range, pairwise_estimate
+from kernmend._similarity.metrics import METRICS, MetricName, check_values
+from kernmend._similarity.model import Fitted, warn_of_assumptions
+from kernmend._tables import cells
+from kernmend._tables.table import Table
 from kernmend.sklearn.rows import ComparesRows, row_keys
 from kernmend.sklearn.validation import unfitted_on_failure
-from kernmend.tables import cells
 
 _CELLS_PER_BATCH = 1 << 22
 _CALIBRATION_OPTIONS = ("bounds", "value_range", "method", "tol", "max_iter", "random_state")

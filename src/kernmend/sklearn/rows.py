@@ -8,13 +8,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kernmend._base.containers import container_kind
-from kernmend._base.options import check_flag
-from kernmend._base.tables import Table
-from kernmend.similarity.metrics import Metric
-from kernmend.similarity.preparation import Scaling, read, scaling_of
+from kernmend._core.options import check_flag
+from kernmend._similarity.metrics import Metric
+from kernmend._similarity.preparation import Scaling, read, scaling_of
+from kernmend._tables.containers import container_kind
+from kernmend._tables.kinds import Column, TypedTable
+from kernmend._tables.table import Table
 from kernmend.sklearn.validation import checked_table
-from kernmend.tables.kinds import Column, TypedTable
 
 
 class ComparesRows(BaseEstimator):

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from kernmend._base.tables import Table, as_table
-from kernmend.tables.kinds import Column, TypedTable, as_typed_table
+from kernmend._tables.kinds import Column, TypedTable, as_typed_table
+from kernmend._tables.table import Table, as_table
 
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kernmend._base.mistakes import is_id_name
+from kernmend._tables.mistakes import is_id_name
 from kernmend.io.cell_types import CellType, as_stored, cell_name
 from kernmend.io.dataset import Dataset, StoredType, TextColumn
 from kernmend.io.finding.layout import Layout

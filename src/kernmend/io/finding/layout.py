@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernmend._base.errors import DataWarning, warn
+from kernmend._core.errors import DataWarning, warn
 from kernmend.io.finding.asides import (
     note_skipped,
     refuse_second_table,

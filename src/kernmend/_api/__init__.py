@@ -1,0 +1,1 @@
+"""The public functions: a signature, a docstring and a few lines each."""

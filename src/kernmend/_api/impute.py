@@ -1,0 +1,140 @@
+"""The entry point: `impute`."""
+
+from typing import Any
+
+from kernmend._core.errors import warn
+from kernmend._core.memory import within_memory_limit
+from kernmend._core.options import RandomState, check_flag
+from kernmend._core.types import Implicit, MemoryLimit, TableLike
+from kernmend._models.imputation.job import BYTES_PER_CELL, require_room
+from kernmend._models.imputation.legal import Bound, ColumnChoice, Legal
+from kernmend._models.imputation.pipeline import Missing, Pipeline
+from kernmend._models.imputation.registry import ImputerName, checked_settings
+from kernmend._search.graphs import given_graphs
+from kernmend._tables.frames import for_all_columns, with_fills
+from kernmend._tables.kinds import as_typed_table
+
+
+@within_memory_limit
+def impute(
+    X: TableLike,
+    method: ImputerName = "auto",
+    *,
+    min_value: Bound | None = None,
+    max_value: Bound | None = None,
+    discrete: ColumnChoice | None = None,
+    missing: Missing = "random",
+    return_std: bool = False,
+    standardize: bool = True,
+    row_graph: TableLike | None = None,
+    column_graph: TableLike | None = None,
+    n_neighbors: int | None = None,
+    implicit: Implicit = "zero",
+    random_state: RandomState = None,
+    n_threads: int | None = None,
+    memory_limit: MemoryLimit | None = None,
+    progress: bool = False,
+) -> Any:
+    """Fill the missing cells of a table.
+
+    A data frame may hold text, categories, booleans, integers and dates beside its real numbers.
+    They inform each other, and each gets fills of its own type. Whatever a method has to choose,
+    it chooses on observed cells that it holds out.
+
+    Parameters
+    ----------
+    X : array, frame or sparse matrix of shape (n, p)
+        NaN, None or null is a missing cell.
+    method : str, default "auto"
+        "auto" blends "kriging", trees, "em" and means. "kriging" is a Gaussian process over rows
+        and columns. "idw" and "pyramid" smooth with multi-scale distances. "graph" is low-rank
+        completion on graphs. "em" is the conditional mean of a Gaussian. "knn" is the median of
+        the nearest rows. "mean", "mode" and "zero" give each column one value.
+    min_value, max_value : float, sequence or dict, optional
+        Bounds on the fills: one number, one for each column, or some by label. Where there is
+        none, a column with no negative cell gets no negative fill, and one of zeros and ones
+        gets fills from 0 to 1. An infinite bound lifts that.
+    discrete : bool or list, optional
+        The columns to fill only with values that they already have: labels, positions from 0 or
+        a mask. True is all columns.
+    missing : {"random", "low"}, default "random"
+        "low" says that cells are more often missing where they are small, as under a detection
+        limit. A model of detection then fills them, and `method` the holes of the columns where
+        they plainly fall at random.
+    return_std : bool, default False
+        Also return how far off each fill is likely to be.
+    standardize : bool, default True
+        Work on columns of mean 0 and spread 1. Turn it off if they are on one scale already.
+    row_graph, column_graph : sparse matrix, array or frame, optional
+        Symmetric edge weights: the graphs of "graph", or those of the multi-scale sweep.
+    n_neighbors : int, optional
+        The neighbours of "knn" (tuned by default), or of a node in a default graph (7).
+    implicit : {"zero", "missing"}, default "zero"
+        What an absent cell of a sparse matrix means.
+    random_state : int or generator, optional
+        Chooses the held-out cells and the trees. None is seed 0.
+    n_threads : int, optional
+        By default, all that this process may use. It does not change the result.
+    memory_limit : int or str, optional
+        Bytes, or a size such as "4GB". By default, what is available.
+    progress : bool, default False
+        Draw a progress bar on standard error.
+
+    Returns
+    -------
+    filled : array or frame
+        A copy with the labels and column types of X. Observed cells are unchanged, and so are
+        columns that look like IDs or free text.
+    std : array or frame
+        Only with `return_std`. The standard deviation of each fill's error: 0 in an observed cell,
+        in days for a date, and NaN for a filled category and throughout an unused column.
+
+    Warns
+    -----
+    DataWarning
+        If a row or column is empty, a column is not used, the holes plainly follow low values,
+        or the table is too large for an exact kernel.
+
+    See Also
+    --------
+    kernmend.sklearn.MultiscaleImputer : Also fills new rows, without a refit.
+    compare : Rank the methods on your own table.
+
+    Notes
+    -----
+    A real number is filled with its expected value, so the fills vary less than the cells that
+    they replace. A category gets its most likely level. Heavily skewed columns are modelled as
+    logarithms where that predicts held-out cells better.
+
+    References
+    ----------
+    A. Dempster, N. Laird and D. Rubin, "Maximum likelihood from incomplete data via the EM
+    algorithm", 1977.
+
+    Examples
+    --------
+    >>> import kernmend as km
+    >>> import pandas as pd
+    >>> pets = pd.DataFrame({"kind": ["cat", "dog"] * 20, "kilos": [4.0, 30.0] * 20})
+    >>> pets.loc[0, "kind"] = pets.loc[1, "kilos"] = None
+    >>> km.impute(pets).head(2).round()
+      kind  kilos
+    0  cat    4.0
+    1  dog   30.0
+    """
+    typed = as_typed_table(X, implicit=implicit)
+    return_std = check_flag("return_std", return_std)
+    settings = checked_settings(
+        method, standardize, n_neighbors, random_state, n_threads, memory_limit, progress
+    )
+    graphs = given_graphs(typed.table, row_graph, column_graph)
+    if "graphs" not in settings.imputer.options and graphs != (None, None):
+        raise ValueError(f"method={method!r} uses no row_graph or column_graph")
+    if n_neighbors is not None and all(graphs):
+        warn("n_neighbors has no effect when both graphs are given", UserWarning)
+    if return_std:
+        require_room(typed.table.values.size, settings, BYTES_PER_CELL)
+    legal = Legal.of(typed, min_value, max_value, discrete)
+    pipeline = Pipeline(typed, settings, legal, missing, graphs)
+    filled = with_fills(typed, pipeline.filled)
+    return (filled, for_all_columns(typed, pipeline.deviations())) if return_std else filled

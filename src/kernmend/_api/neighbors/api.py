@@ -1,0 +1,207 @@
+"""The entry points: `neighbors` and `distances`."""
+
+from typing import Any
+
+from kernmend._api.affinity import EstimatorName, refuse_second_table
+from kernmend._api.neighbors.index import DistanceName
+from kernmend._api.neighbors.job import Job
+from kernmend._api.neighbors.result import Neighbors, warn_of_undefined
+from kernmend._api.repair import solver_settings
+from kernmend._core.errors import DataWarning, warn
+from kernmend._core.memory import claim_memory, within_memory_limit
+from kernmend._core.options import RandomState, check_integer
+from kernmend._core.progress import Monitor
+from kernmend._core.types import Between, Implicit, MemoryLimit, TableLike
+from kernmend._search.ranking import BYTES_PER_NEIGHBOUR
+from kernmend._tables import containers
+
+
+@within_memory_limit
+def neighbors(
+    X: TableLike,
+    k: int = 10,
+    metric: DistanceName = "euclidean",
+    *,
+    reference: TableLike | None = None,
+    estimator: EstimatorName = "auto",
+    between: Between = "rows",
+    standardize: bool = False,
+    implicit: Implicit = "zero",
+    random_state: RandomState = None,
+    n_threads: int | None = None,
+    memory_limit: MemoryLimit | None = None,
+    progress: bool = False,
+) -> Neighbors:
+    """Find each row's nearest rows in a table with missing cells.
+
+    The search is exact for the estimated distances, which are those of `distances`. It needs no
+    n x n matrix.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or data frame of shape (n, p)
+        Rows are samples. NaN is a missing cell.
+    k : int, default 10
+        How many neighbours to find. If there are fewer rows, all are listed, with a warning.
+    metric : {"euclidean", "cosine", "pearson", "spearman", "jaccard", "gower"}, default "euclidean"
+        All but the first are 1 less the affinity of that name. "gower" takes a frame with text,
+        categories and times beside the numbers.
+    reference : array, sparse matrix or data frame, optional
+        Another table with the same columns, among whose rows the neighbours are sought. The
+        model and the columns' scales are learnt from it; or from both tables, if X is the longer.
+    estimator : {"auto", "model", "calibrated", "pairwise"}, default "auto"
+        How to deal with the holes, as in `affinity`. "auto" finds the most true neighbours.
+    between : {"rows", "columns"}, default "rows"
+        What to compare.
+    standardize : bool, default False
+        Give every column mean 0 and standard deviation 1 first. Set it where units differ.
+    implicit : {"zero", "missing"}, default "zero"
+        What the absent cells of a sparse matrix are.
+    random_state : int or generator, optional
+        Chooses the held-out cells. None is seed 0.
+    n_threads : int, optional
+        By default all that are available.
+    memory_limit : int or str, optional
+        Bytes, or a size such as "4GB". A job that needs more is refused. By default, what is free.
+    progress : bool, default False
+        Draw a progress bar on standard error.
+
+    Returns
+    -------
+    Neighbors
+        With `indices` and `distances`, nearest first. A row is not its own neighbour.
+
+    Warns
+    -----
+    DataWarning
+        If a row or column is empty, or a few columns' units swamp the rest.
+
+    See Also
+    --------
+    distances : All the distances.
+    kernmend.sklearn.NeighborsGraph : The same as a step of a pipeline.
+
+    Notes
+    -----
+    With f the expected values of a row and v the variance of its missing cells, the squared
+    Euclidean distance of two rows is `|f_i - f_j|^2 + v_i + v_j`. Without v, a row with many holes
+    would lie near the centre and be everyone's neighbour. A row that shows nothing comes after
+    all others, and its distance is then raised to that of the neighbour before it.
+
+    Examples
+    --------
+    >>> import kernmend as km
+    >>> X = [[1.0, 2.0, 3.0], [1.1, None, 3.1], [5.0, 6.0, 9.0], [5.1, 6.2, None]]
+    >>> km.neighbors(X, k=1).indices.ravel().tolist()
+    [1, 0, 3, 2]
+    """
+    refuse_second_table(k, "neighbors")
+    k = check_integer("k", k)
+    job = Job.of(X, metric, reference, estimator, between, standardize, implicit)
+    settings = solver_settings(
+        random_state=random_state, n_threads=n_threads, memory_limit=memory_limit, progress=progress
+    )
+    n, available = job.rows.shape[0], job.others.shape[0] - (reference is None)
+    if available == 0:
+        raise ValueError(f"X has one {between[:-1]}, which has no neighbours")
+    if k > available:
+        warn(f"k is {k:,}, but there are only {available:,} to choose from", DataWarning)
+        k = available
+    needed = BYTES_PER_NEIGHBOUR * n * k
+    claim_memory(needed, f"A list of {k:,} neighbours per row", "lower k")
+    with Monitor("neighbors", total=100, progress=progress) as monitor:
+        index, search = job.search(settings, monitor)
+        indices, found = search.nearest(k, monitor)
+    warn_of_undefined(found, job.rows)
+    return Neighbors(
+        indices,
+        found,
+        job.rows.row_labels,
+        job.others.row_labels,
+        metric,
+        index.estimator,
+        index.choice,
+        None if reference is None else available,
+        job.rows.container,
+    )
+
+
+@within_memory_limit
+def distances(
+    X: TableLike,
+    metric: DistanceName = "euclidean",
+    *,
+    reference: TableLike | None = None,
+    estimator: EstimatorName = "auto",
+    between: Between = "rows",
+    standardize: bool = False,
+    implicit: Implicit = "zero",
+    random_state: RandomState = None,
+    n_threads: int | None = None,
+    memory_limit: MemoryLimit | None = None,
+    progress: bool = False,
+) -> Any:
+    """Return the distances between the rows of a table with missing cells.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or data frame of shape (n, p)
+        Rows are samples. NaN is a missing cell.
+    metric : {"euclidean", "cosine", "pearson", "spearman", "jaccard", "gower"}, default "euclidean"
+        All but the first are 1 less the affinity of that name.
+    reference : array, sparse matrix or data frame of shape (m, p), optional
+        Another table with the same columns, to whose rows the distances are taken.
+    estimator : {"auto", "model", "calibrated", "pairwise"}, default "auto"
+        How to deal with the holes, as in `affinity`. "pairwise" leaves undefined pairs NaN.
+    between : {"rows", "columns"}, default "rows"
+        What to compare.
+    standardize : bool, default False
+        Give every column mean 0 and standard deviation 1 first. Set it where units differ.
+    implicit : {"zero", "missing"}, default "zero"
+        What the absent cells of a sparse matrix are.
+    random_state : int or generator, optional
+        Chooses the held-out cells. None is seed 0.
+    n_threads : int, optional
+        By default all that are available.
+    memory_limit : int or str, optional
+        Bytes, or a size such as "4GB". A job that needs more is refused. By default, what is free.
+    progress : bool, default False
+        Draw a progress bar on standard error.
+
+    Returns
+    -------
+    array or data frame of shape (n, n) or (n, m)
+        A labelled frame if X is one. Without `reference` it is symmetric, with a zero diagonal.
+
+    See Also
+    --------
+    neighbors : Only the nearest rows, without the whole matrix.
+    affinity : Similarities instead of distances.
+
+    Notes
+    -----
+    Except under "pairwise", the Euclidean distances are those of points in a Euclidean space, and
+    so are the square roots of the others. They obey the triangle inequality, and principal
+    coordinates of them have no negative eigenvalue.
+
+    Examples
+    --------
+    >>> import kernmend as km
+    >>> km.distances([[0, 0, 1], [3, 4, 1]])
+    array([[0., 5.],
+           [5., 0.]])
+    """
+    refuse_second_table(metric, "distances")
+    job = Job.of(X, metric, reference, estimator, between, standardize, implicit)
+    settings = solver_settings(
+        random_state=random_state, n_threads=n_threads, memory_limit=memory_limit, progress=progress
+    )
+    n, m = job.rows.shape[0], job.others.shape[0]
+    needed = n * m * (job.rows.values.dtype.itemsize + 1)
+    remedy = "`neighbors` lists the nearest rows without it"
+    claim_memory(needed, f"The {n:,} x {m:,} matrix of distances", remedy)
+    with Monitor("distances", total=100, progress=progress) as monitor:
+        found = job.search(settings, monitor)[1].distances(monitor)
+    warn_of_undefined(found, job.rows)
+    labels = job.rows.row_labels, job.others.row_labels
+    return containers.build_container(job.rows.container, found, *labels)

@@ -1,0 +1,131 @@
+"""The nearest rows, or all distances, of an estimate: by a tree or tile by tile."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernmend._api.neighbors.calibrated import CalibratedRows
+from kernmend._core.matrices.base import SMALL_TILE, bands, length, mirror_upper
+from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._core.progress import Monitor
+from kernmend._repair.solving.settings import SolverSettings
+from kernmend._search import ranking
+from kernmend._search.tree import nearest_by_tree
+from kernmend._similarity.auto.twins import MOST_NARROW_COLUMNS
+from kernmend._similarity.model import ModelEstimate
+
+_FEWEST_ROWS_FOR_TREE = 1000
+# A tile and the temporaries of its formula, in bytes for each entry.
+_TILE_BYTES = 40
+# No power of two, as a tile is also read down its columns.
+_SMALLEST_TILE, _LARGEST_TILE = 120, 1008
+_ENTRIES_PER_BAND = 2**22
+
+
+@dataclass(frozen=True)
+class Search:
+    """Some `queries` among the rows of `source`, to be compared with its first `n` rows.
+
+    `last` are those among the first that show nothing to compare.
+    """
+
+    source: Any
+    queries: range
+    n: int
+    last: np.ndarray
+    unit: float | None  # of Euclidean distances
+    settings: SolverSettings
+
+    def nearest(self, k: int, monitor: Monitor) -> ranking.Ranking:
+        """Return each query's k nearest rows, and their distances."""
+        threads, source = self.settings.threads, self.source
+        if self._suits_tree(k):
+            vectors, candidates = source.vectors, np.setdiff1d(np.arange(self.n), self.last)
+            indices, squares = nearest_by_tree(
+                vectors.dense, vectors.own, self.queries, candidates, k, threads
+            )
+            closeness = (1 - squares / 2 if self.unit is None else -squares).astype(source.dtype)
+        elif self._is_symmetric:
+            matrix = ComputedMatrix(source, threads, tile_size=self._shape[0])
+            step = _stepper(monitor, len(matrix.grid(matrix.tile_size)))
+            indices, closeness = ranking.largest_per_row(matrix, k, self.last, step)
+        else:
+            indices, closeness = ranking.largest_in_tiles(
+                self._tiles(monitor), self.queries, self.n, k, threads, self.last, self._shape
+            )
+        # A row with no evidence comes last, so it is no nearer than those before it.
+        found = self._as_distances(closeness)
+        return indices, np.where(np.isnan(found), found, np.fmax.accumulate(found, axis=1))
+
+    def distances(self, monitor: Monitor) -> np.ndarray:
+        """Return all distances from the queries (down) to the first rows (across)."""
+        result, tile = (
+            np.empty((len(self.queries), self.n), self.source.dtype),
+            self._tiles(monitor),
+        )
+        first = self.queries.start
+        for rows in bands(len(result), self._shape[0]):
+            for columns in bands(self.n, self._shape[1]):
+                if first or columns.stop > rows.start:
+                    entries = tile(slice(first + rows.start, first + rows.stop), columns)
+                    result[rows, columns] = self._as_distances(entries)
+        if not first:
+            mirror_upper(result, self.settings.threads)
+            np.fill_diagonal(result, 0)
+        return result
+
+    @property
+    def _is_symmetric(self) -> bool:
+        return not self.queries.start and not isinstance(self.source, CalibratedRows)
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        limit = self.settings.limit
+        entries = _ENTRIES_PER_BAND if limit is None else limit // 8 // _TILE_BYTES
+        if isinstance(self.source, CalibratedRows):
+            return min(SMALL_TILE, max(1, entries // self.n)), self.n
+        return (min(_LARGEST_TILE, max(_SMALLEST_TILE, int(entries**0.5))),) * 2
+
+    def _suits_tree(self, k: int) -> bool:
+        source = self.source
+        return (
+            isinstance(source, ModelEstimate)
+            and (self.unit is not None or source.record.is_scale_free)
+            and source.vectors.stored is None
+            and source.vectors.dense.shape[1] <= MOST_NARROW_COLUMNS
+            and self.n - len(self.last) > max(_FEWEST_ROWS_FOR_TREE, 4 * k)
+        )
+
+    def _tiles(self, monitor: Monitor) -> Callable[[slice, slice], np.ndarray]:
+        down, across = (
+            -(-n // size) for n, size in zip((len(self.queries), self.n), self._shape, strict=True)
+        )
+        step = _stepper(monitor, down * (across + 1) // 2 if self._is_symmetric else down * across)
+
+        def tile(rows: slice, columns: slice) -> np.ndarray:
+            out = np.empty((length(rows), length(columns)), self.source.dtype)
+            self.source.fill(rows, columns, out, self.settings.threads)
+            step()
+            return out
+
+        return tile
+
+    def _as_distances(self, closeness: np.ndarray) -> np.ndarray:
+        if self.unit is None:
+            return (1 - closeness).clip(0, 2)
+        return np.sqrt(0 - closeness) * closeness.dtype.type(self.unit)
+
+
+def _stepper(monitor: Monitor, count: int) -> Callable[[], object]:
+    """The fit is the first half of the bar, and `count` steps are the second."""
+    done, monitor.total = 0, 100
+
+    def step() -> None:
+        nonlocal done
+        done += 1
+        while len(monitor.history) < 50 + 50 * min(done / count, 1):
+            monitor.record(0)
+
+    return step

@@ -1,1 +1,0 @@
-"""Input checks, labels, threads, memory, progress and errors."""

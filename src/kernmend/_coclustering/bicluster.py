@@ -1,0 +1,225 @@
+"""The entry points for one pair of costs: `convex_bicluster` and `cocluster`."""
+
+from dataclasses import replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from kernmend._coclustering.blocks import Blocks
+from kernmend._coclustering.dual import DualSolver, reweight
+from kernmend._coclustering.fusion import (
+    Springs,
+    descend_concave,
+    descend_convex,
+    typical_lengths,
+)
+from kernmend._coclustering.job import CoClusteringJob
+from kernmend._coclustering.penalties import EPSILON, Root
+from kernmend._coclustering.result import CoClustering
+from kernmend._coclustering.starts import GRAPH_SOURCES, GraphSource
+from kernmend._core.options import check_choice
+from kernmend._core.progress import Callback
+from kernmend._core.threads import blas_threads
+from kernmend._core.types import Implicit, TableLike
+from kernmend._tables.table import Table, as_table
+
+ConvexSolver = Literal["auto", "dual", "fusion"]
+ConcaveSolver = Literal["auto", "fusion", "dual", "literal"]
+# An edge may merge below this share of the median length.
+_SHORT = 1e-2
+
+
+def convex_bicluster(
+    X: TableLike,
+    gamma_rows: float,
+    gamma_columns: float,
+    *,
+    row_graph: TableLike | None = None,
+    column_graph: TableLike | None = None,
+    solver: ConvexSolver = "auto",
+    tol: float = 1e-6,
+    n_neighbors: int = 7,
+    max_iter: int = 1000,
+    n_threads: int | None = None,
+    callback: Callback | None = None,
+    progress: bool = False,
+) -> CoClustering:
+    """Solve convex biclustering for a complete table.
+
+    Minimises ``||X - U||^2 / 2 + gamma_rows sum w ||U[i] - U[k]|| + gamma_columns sum w
+    ||U[:, j] - U[:, l]||``, where each sum takes every edge of its graph once.
+
+    Parameters
+    ----------
+    X : array or frame of shape (n, p)
+        No cell may be missing; `cocluster` takes holes.
+    gamma_rows, gamma_columns : float
+        The costs, in the units of X. Larger ones give fewer clusters.
+    row_graph, column_graph : sparse matrix, array or frame, optional
+        Symmetric edge weights. By default, connected nearest-neighbour graphs of weight 1.
+    solver : {"auto", "dual", "fusion"}, default "auto"
+        "auto" is "dual", which proves its accuracy, unless that does not fit in memory.
+    tol : float, default 1e-6
+        The relative excess of the objective over the optimum at which to stop.
+    n_neighbors : int, default 7
+        The neighbours per node in a default graph.
+    max_iter : int, default 1000
+        The most rounds of the solver.
+    n_threads : int, optional
+        By default, all that this process may use. It does not change the result.
+    callback : callable, optional
+        Called with each entry of `history`; returning True stops the run.
+    progress : bool, default False
+        Draw a progress bar on standard error.
+
+    Returns
+    -------
+    CoClustering
+        The smooth table U, the clusters of its equal rows and columns, and the proven `gap`.
+
+    See Also
+    --------
+    cocluster : The same for a table with holes, with blocks that are shrunk less.
+    kernmend.sklearn.ConvexBiclustering : Also places new rows.
+
+    Notes
+    -----
+    The objective is strictly convex, so its minimum is unique. "dual" is accelerated projected
+    gradient on the dual problem, and stops on the duality gap.
+
+    References
+    ----------
+    The convex biclustering of Chi, Allen and Baraniuk.
+
+    Examples
+    --------
+    >>> import kernmend as km
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = np.kron([[0, 5], [5, 0], [9, 9]], np.ones((10, 10))) + rng.normal(0, 0.3, (30, 20))
+    >>> found = km.convex_bicluster(X, 2, 2)
+    >>> found.n_row_clusters, found.n_column_clusters, found.converged
+    (3, 2, True)
+    """
+    check_choice("solver", solver, get_args(ConvexSolver))
+    job = CoClusteringJob(as_table(X), gamma_rows, gamma_columns, tol, max_iter, n_threads)
+    require_complete(job.table)
+    with blas_threads(1), job.trace("convex_bicluster", callback, progress) as trace:
+        graphs = job.graphs(row_graph, column_graph, n_neighbors, "shared")
+        gammas = job.unitless_gammas(power=1)
+        if solver != "fusion":
+            solver = "dual" if job.has_room_for_dual(graphs, solver == "dual") else "fusion"
+        if solver == "dual":
+            radii = gammas[0] * graphs[0].weights, gammas[1] * graphs[1].weights
+            iterates = DualSolver(graphs, job.n_threads).solve(job.data, radii)
+        else:
+            iterates = descend_convex(
+                Blocks.for_fusion(job.data, graphs, job.n_threads), gammas, job.tol
+            )
+        result = job.finish(iterates, trace, graphs, solver)
+    return replace(result, gap=result.history[-1].residual) if solver == "dual" else result
+
+
+def cocluster(
+    X: TableLike,
+    gamma_rows: float,
+    gamma_columns: float,
+    *,
+    row_graph: TableLike | None = None,
+    column_graph: TableLike | None = None,
+    solver: ConcaveSolver = "auto",
+    tol: float = 1e-5,
+    n_neighbors: int = 7,
+    graph_from: GraphSource = "em",
+    implicit: Implicit = "zero",
+    max_iter: int = 1000,
+    n_threads: int | None = None,
+    callback: Callback | None = None,
+    progress: bool = False,
+) -> CoClustering:
+    """Co-cluster a table with missing cells.
+
+    Finds a local minimum of the squared error over the observed cells, halved, plus each cost
+    times the sum over its graph's edges of ``w * Omega(length)``. The concave ``Omega(z)`` is
+    sqrt(z), but for a finite slope at zero.
+
+    Parameters
+    ----------
+    X : array or frame of shape (n, p)
+        NaN is a missing cell.
+    gamma_rows, gamma_columns : float
+        The costs, in the units of X to the power 1.5. Larger ones give fewer clusters.
+    row_graph, column_graph : sparse matrix, array or frame, optional
+        Symmetric edge weights. By default, connected nearest-neighbour graphs of weight 1.
+    solver : {"auto", "fusion", "dual", "literal"}, default "auto"
+        "auto" is "fusion". "dual" and "literal" both name the published algorithm, which fills
+        the holes, solves a convex problem, reweights and repeats.
+    tol : float, default 1e-5
+        The relative fall of the objective in one round at which to stop.
+    n_neighbors : int, default 7
+        The neighbours per node in a default graph.
+    graph_from : {"em", "shared"}, default "em"
+        Whether default graphs compare rows after a Gaussian fill, or over their shared cells.
+    implicit : {"zero", "missing"}, default "zero"
+        What an absent cell of a sparse matrix means.
+    max_iter : int, default 1000
+        The most rounds of the solver.
+    n_threads : int, optional
+        By default, all that this process may use. It does not change the result.
+    callback : callable, optional
+        Called with each entry of `history`; returning True stops the run.
+    progress : bool, default False
+        Draw a progress bar on standard error.
+
+    Returns
+    -------
+    CoClustering
+        The smooth table, the filled one, and the clusters of the rows and of the columns.
+
+    See Also
+    --------
+    multiscale : Try all costs at once, and pick a solution by its numbers of clusters.
+    convex_bicluster : A unique answer, for a complete table.
+
+    Notes
+    -----
+    Omega(z) = sqrt(z) - eps log(1 + sqrt(z) / eps), with eps = 1e-12. The search starts from the
+    observed mean in the holes.
+
+    References
+    ----------
+    G. Mishne, E. C. Chi and R. R. Coifman, "Co-manifold learning with missing data", 2019.
+
+    Examples
+    --------
+    >>> import kernmend as km
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = np.kron([[0, 5], [5, 0], [9, 9]], np.ones((10, 10))) + rng.normal(0, 0.3, (30, 20))
+    >>> X[rng.random(X.shape) < 0.3] = np.nan
+    >>> found = km.cocluster(X, 4, 4)
+    >>> found.n_row_clusters, found.n_column_clusters
+    (3, 2)
+    """
+    check_choice("solver", solver, get_args(ConcaveSolver))
+    check_choice("graph_from", graph_from, GRAPH_SOURCES)
+    job = CoClusteringJob(
+        as_table(X, implicit=implicit), gamma_rows, gamma_columns, tol, max_iter, n_threads
+    )
+    with blas_threads(1), job.trace("cocluster", callback, progress) as trace:
+        graphs = job.graphs(row_graph, column_graph, n_neighbors, graph_from)
+        gammas, penalty = job.unitless_gammas(power=1.5), Root(EPSILON / np.sqrt(job.unit))
+        if solver in ("dual", "literal"):
+            job.has_room_for_dual(graphs, required=True)
+            cells = Blocks.of_cells(job.data, np.nan_to_num(job.data), graphs, job.n_threads)
+            return job.finish(reweight(cells, gammas, penalty, job.tol), trace, graphs, solver)
+        cells = Blocks.for_fusion(job.data, graphs, job.n_threads)
+        down, across = typical_lengths(cells)
+        springs = Springs(gammas, penalty, (_SHORT * down, _SHORT * across))
+        return job.finish(descend_concave(cells, springs), trace, graphs, "fusion")
+
+
+def require_complete(table: Table) -> None:
+    if (holes := np.isnan(table.values)).any():
+        cell = table.name_cell(*divmod(int(holes.argmax()), holes.shape[1]))
+        raise ValueError(f"X is missing (NaN) at {cell}; use cocluster for a table with holes")

@@ -1,0 +1,1 @@
+"""Errors, resources, linear algebra and the symmetric matrix."""

@@ -1,0 +1,116 @@
+"""Run a method on a table of any size, by cutting it into groups of similar rows and columns.
+
+This is the same as a kernel that is zero between the groups. The cost is then linear in the
+number of cells.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernmend._coclustering.starts import GRAPH_NEIGHBOURS, graph_bytes
+from kernmend._core.errors import DataWarning, warn
+from kernmend._core.memory import require_memory
+from kernmend._core.progress import Monitor
+from kernmend._core.tasks import TaskPool
+from kernmend._gaussian.model import MOST_COLUMNS, column_groups
+from kernmend._models.imputation.em import tuned_gaussian
+from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation, ImputeSettings
+from kernmend._models.imputation.problem import ImputeProblem
+from kernmend._search.neighbours import similar_groups
+
+Method = Callable[[ImputeProblem], np.ndarray]
+
+# Beyond this many rows an exact kernel takes minutes, for a gain of a few percent.
+MOST_EXACT_ROWS = 4000
+GROUP_ROWS = 1500
+_FEWEST_ROWS = 200
+
+
+def kernel_bytes(n: int, p: int, k: int) -> int:
+    """Bound the memory of one group: its kernels, its sweep, and the inverses of its rows."""
+    extra_edges = max(graph_bytes(n, k) - graph_bytes(n, GRAPH_NEIGHBOURS), 0)
+    return 40 * n * n + n * p * (700 + 2 * p) + extra_edges
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The most rows in a group, and how many groups run side by side."""
+
+    rows: int
+    at_once: int
+
+    @classmethod
+    def within(cls, settings: ImputeSettings, shape: tuple[int, int], dense: bool) -> "Grouping":
+        limit, k = settings.memory_limit, settings.n_neighbors or GRAPH_NEIGHBOURS
+        n, p = shape[0], min(shape[1], MOST_COLUMNS)
+        base = BYTES_PER_CELL * shape[0] * shape[1]
+        least = kernel_bytes(min(n, _FEWEST_ROWS), p, k)
+        what = f"Imputing {shape[0] * shape[1]:,} cells"
+        require_memory(base + least, limit, what, "method='mean' needs far less")
+        if not dense or (n <= MOST_EXACT_ROWS and base + kernel_bytes(n, p, k) <= limit):
+            return cls(n, 1)
+        rows = min(n, GROUP_ROWS)
+        while rows > _FEWEST_ROWS and base + kernel_bytes(rows, p, k) > limit:
+            rows = max(_FEWEST_ROWS, rows * 3 // 4)
+        return cls(
+            rows, max(1, min(settings.n_threads, (limit - base) // kernel_bytes(rows, p, k)))
+        )
+
+
+def report_groups(settings: ImputeSettings, n: int, axis: str, size: int) -> None:
+    if settings.quiet:
+        return
+    method = settings.method
+    warn(
+        f"{n:,} {axis} are too many for an exact kernel, so method={method!r} uses a sparse one: "
+        f"it works within groups of at most {size:,} similar {axis}",
+        DataWarning,
+    )
+
+
+def _fill_part(method: Method, problem: ImputeProblem, rows: np.ndarray, out: np.ndarray) -> None:
+    part = problem.part(rows, np.arange(out.shape[1]))
+    out[rows] = np.nan if part.observed.all() else method(part)
+
+
+def _by_row_groups(
+    method: Method, problem: ImputeProblem, grouping: Grouping, monitor: Monitor
+) -> np.ndarray:
+    if len(problem.data) <= grouping.rows:
+        estimate = problem.data * np.nan if problem.observed.all() else method(problem)
+        monitor.record(0)
+        return estimate
+    whole = tuned_gaussian(problem)
+    estimate = whole.fill(problem.data, problem.n_threads)
+    groups = similar_groups(estimate, grouping.rows, np.random.default_rng(problem.seed))
+    problem = replace(problem, whole=whole, n_threads=problem.n_threads // grouping.at_once)
+
+    def fill_group(rows: np.ndarray) -> None:
+        _fill_part(method, problem, rows, estimate)
+        monitor.record(0)
+
+    with TaskPool(grouping.at_once) as pool:
+        for rows in groups:
+            pool.submit(fill_group, rows)
+        pool.results()
+    return estimate
+
+
+def in_groups(method: Method, job: Imputation, dense: bool = True) -> np.ndarray:
+    """Run a method with the long axis as rows. Only a `dense` one needs groups of rows."""
+    settings, problem = job.settings, job.scaled(job.is_wide)
+    (n, p), axes = problem.data.shape, ("columns", "rows") if job.is_wide else ("rows", "columns")
+    grouping = Grouping.within(settings, (n, p), dense)
+    if n > grouping.rows:
+        report_groups(settings, n, axes[0], grouping.rows)
+    if p > MOST_COLUMNS:
+        report_groups(settings, p, axes[1], MOST_COLUMNS)
+    groups, estimate = column_groups(problem.data), np.empty((n, p))
+    total = len(groups) * -(-n // grouping.rows)
+    with Monitor("impute", total=total, progress=settings.progress) as monitor:
+        for columns in groups:
+            part = problem.part(np.arange(n), columns)
+            estimate[:, columns] = _by_row_groups(method, part, grouping, monitor)
+    return job.units.restore(estimate.T if job.is_wide else estimate)

@@ -1,0 +1,105 @@
+"""|V V' - A|^2 / 4 plus the bounds' penalty, over factors whose rows lie on spheres."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from kernmend._core.linalg import team_matmul
+from kernmend._ext import factors
+from kernmend._repair.factored.bounds import BoundPenalty
+from kernmend._repair.statement.box import Box
+
+
+class Operator(Protocol):
+    """What a descent needs of a `SymmetricMatrix`, and a surrogate has too."""
+
+    n: int
+    dtype: np.dtype
+    n_threads: int
+
+    @property
+    def least_bytes(self) -> int: ...
+
+    def multiply(self, factor: np.ndarray) -> np.ndarray: ...
+
+    def columns(self, index: np.ndarray) -> np.ndarray: ...
+
+    def reserve(self, size: int) -> None: ...
+
+
+def radii(box: Box) -> np.ndarray:
+    """The length that each row of a factor must have, or -1 where it is free."""
+    return np.where(box.pinned, np.sqrt(box.diagonal[:, 0]), -1.0)
+
+
+@dataclass
+class FactorPoint:
+    """A factor V with A V, the gradient along the spheres, and the diagonal's multipliers."""
+
+    factor: np.ndarray
+    product: np.ndarray
+    gradient: np.ndarray
+    gram: np.ndarray
+    row_multipliers: np.ndarray
+    bounded_values: np.ndarray
+    norm: float
+    overlap: float
+    value: float
+
+
+class FactorObjective:
+    def __init__(self, matrix: Operator, squares: float, box: Box, n_threads: int) -> None:
+        self.matrix, self.squares, self.box, self.n_threads = matrix, squares, box, n_threads
+        self.radius = radii(box)
+        self.has_equal_rows = bool(0 < self.radius.min() == self.radius.max())
+        self.bounds = BoundPenalty(box.astype(matrix.dtype), n_threads)
+        self.eps = float(np.finfo(matrix.dtype).eps)
+        self.sums = np.empty(matrix.n)
+
+    def dot(self, a: np.ndarray, b: np.ndarray) -> float:
+        factors.row_dots(a, b, self.sums, self.n_threads)
+        return float(self.sums.sum())
+
+    def at(self, factor: np.ndarray) -> FactorPoint:
+        """Evaluate at a factor, after putting its rows on their spheres in place."""
+        factors.retract(factor, 0.0, factor, self.radius, factor, self.n_threads)
+        return self.given(factor, self.matrix.multiply(factor))
+
+    def along(self, point: FactorPoint, direction: np.ndarray, length: float) -> FactorPoint:
+        moved = np.empty_like(direction)
+        factors.retract(point.factor, length, direction, self.radius, moved, self.n_threads)
+        return self.given(moved, self.matrix.multiply(moved))
+
+    def given(self, factor: np.ndarray, product: np.ndarray) -> FactorPoint:
+        """Evaluate where the product with A is known already."""
+        n_threads, entries = self.n_threads, self.bounds.entries
+        gram = team_matmul(factor.T, factor, n_threads)
+        gradient = team_matmul(factor, gram, n_threads, product.copy(), beta=-1.0)
+        values = entries.sample(factor, factor, n_threads)
+        push = self.bounds.push(values)
+        entries.add_product(-push, factor, gradient, n_threads)
+        multipliers = np.empty(len(factor))
+        factors.project_gradient(factor, self.radius, gradient, multipliers, n_threads)
+        squared = float(np.einsum("ij,ij->", gram, gram, dtype=float))
+        overlap = self.dot(factor, product)
+        value = (squared - 2 * overlap + entries.dot(push, push) / self.bounds.penalty) / 4
+        return FactorPoint(
+            factor, product, gradient, gram, multipliers, values, squared**0.5, overlap, value
+        )
+
+    def squared_distance(self, point: FactorPoint) -> float:
+        """|V V' - A|^2, which is good to `noise` only."""
+        return self.squares - 2 * point.overlap + point.norm**2
+
+    def noise(self, point: FactorPoint) -> float:
+        return 8 * self.eps * (point.norm**2 + abs(point.overlap))
+
+    def slack_product(self, point: FactorPoint, block: np.ndarray) -> np.ndarray:
+        """Multiply by S = V V' - A - Z. V is optimal when S V = 0 and S is PSD."""
+        image = self.matrix.multiply(block)
+        image += point.row_multipliers[:, None].astype(block.dtype) * block
+        push = self.bounds.push(point.bounded_values)
+        self.bounds.entries.add_product(push, block, image, self.n_threads)
+        inner = team_matmul(point.factor.T, block, self.n_threads)
+        return team_matmul(point.factor, inner, self.n_threads, image, beta=-1.0)

@@ -1,0 +1,67 @@
+"""A first factor: the leading eigenpairs of A, lowered until they have the right trace."""
+
+import numpy as np
+
+from kernmend._core.linalg import eigenpairs, orthonormal_columns, team_matmul
+from kernmend._ext import factors
+from kernmend._ext.projections import shift_for_trace
+from kernmend._repair.factored.objective import Operator, radii
+from kernmend._repair.factored.rank import SPARE
+from kernmend._repair.statement.box import Box
+
+WEIGHT_FLOOR = 0.3  # of the shift: a column that starts near zero grows slowly
+
+
+def first_factor(matrix: Operator, box: Box, rank: int, rng: np.random.Generator) -> np.ndarray:
+    """Return an n x rank factor from two products. Its rows still have to be normalised."""
+    n_threads = matrix.n_threads
+    factor = rng.random((matrix.n, rank), matrix.dtype.type) - matrix.dtype.type(0.5)
+    # Some columns of A span as much as a product with random vectors would, and cost nothing.
+    sample = matrix.columns(np.sort(rng.choice(matrix.n, rank, replace=False)))
+    sample += 0.01 * float(np.abs(sample).mean()) * factor
+    basis = orthonormal_columns(matrix.multiply(orthonormal_columns(sample, n_threads)), n_threads)
+    del sample
+    if not basis.shape[1]:
+        return factor
+    image = matrix.multiply(basis)
+    values, coordinates = eigenpairs(team_matmul(basis.T, image, n_threads))
+    shift = max(shift_for_trace(values, box.trace), 0.0) if box.trace else 0.0
+    values, coordinates = values[::-1], coordinates[:, ::-1]
+    sizes = np.abs(values)
+    floor = WEIGHT_FLOOR * max(shift, 0.1 * float(np.median(sizes)), 1e-6 * sizes.max())
+    weights = np.maximum(values - shift, max(floor, 1e-12))
+    factor *= (12 * floor / matrix.n) ** 0.5
+    # This is A V, except that a column whose eigenvalue is too small to show is kept alive.
+    shows = values > floor
+    pull = team_matmul(image, coordinates * (shows * np.sqrt(weights)), n_threads)
+    kept_alive = coordinates * (~shows * np.sqrt(weights) * weights)
+    team_matmul(basis, kept_alive, n_threads, pull, beta=1.0)
+    _shorten(pull, weights, box, n_threads)
+    factor[:, : len(values)] = pull
+    return factor
+
+
+def place(
+    pulls: np.ndarray, weights: np.ndarray, box: Box, rng: np.random.Generator, n_threads: int
+) -> np.ndarray:
+    """Turn A V into the rows that fit V best, in place, and return their multipliers.
+
+    V has orthogonal columns of falling squared lengths `weights`.
+    """
+    radius, floor = radii(box), 10 * np.finfo(pulls.dtype).eps * weights[0] + 1e-30
+    shifts = _shorten(pulls, np.maximum(weights, floor), box, n_threads)
+    # What a row has left over does least harm in the weakest columns.
+    short = np.flatnonzero((shifts == 0) & (radius > 0))
+    left = radius[short] ** 2 - np.einsum("ij,ij->i", pulls, pulls)[short]
+    filler = rng.standard_normal((len(short), min(SPARE, pulls.shape[1])))
+    filler *= (np.sqrt(np.maximum(left, 0)) / np.linalg.norm(filler, axis=1))[:, None]
+    pulls[short, -SPARE:] += filler
+    factors.retract(pulls, 0.0, pulls, radius, pulls, n_threads)
+    return shifts
+
+
+def _shorten(pulls: np.ndarray, weights: np.ndarray, box: Box, n_threads: int) -> np.ndarray:
+    """Solve each row's least squares inside its sphere, which shortens weak columns most."""
+    shifts, scratch = np.empty(box.n), np.empty((n_threads, 2 * len(weights) + 32), pulls.dtype)
+    factors.place_rows(pulls, weights.astype(pulls.dtype), radii(box), shifts, scratch)
+    return shifts

@@ -1,0 +1,214 @@
+"""One calibration from start to end: store the matrix, check it, and solve."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+
+from kernmend._core.matrices.base import SMALL_TILE, TILE, SymmetricMatrix, bands
+from kernmend._core.matrices.computed import ComputedMatrix, compute_tile
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.spectrum import LEADING_BLOCK, has_cholesky, is_psd
+from kernmend._core.matrices.survey import Survey
+from kernmend._core.progress import Monitor
+from kernmend._core.threads import blas_threads_for
+from kernmend._repair.results.affinity import Affinity
+from kernmend._repair.results.outcome import Outcome
+from kernmend._repair.solving import storage
+from kernmend._repair.solving.checkpoint import Checkpoint
+from kernmend._repair.solving.projection import project
+from kernmend._repair.solving.run import Solution, SolverRun
+from kernmend._repair.solving.settings import SolverSettings
+from kernmend._repair.solving.solvers import SOLVERS, able_solvers
+from kernmend._repair.solving.task import Task
+from kernmend._repair.statement.constraints import Constraints
+from kernmend._repair.statement.estimate import Estimate, array_digest
+from kernmend._repair.statement.feasibility import check_feasible, find_anchor
+from kernmend._repair.statement.mistakes import warn_after_repair, warn_before_repair
+from kernmend._repair.statement.problem import (
+    ScaledProblem,
+    sufficient_survey,
+    warn_of_unknown,
+    weights_of,
+)
+from kernmend._repair.statement.start import normalised_start, read_start
+from kernmend._repair.statement.weights import as_product
+
+_UNKNOWN_ARE: dict[str | float, str] = {
+    "free": "left free",
+    "maxdet": "filled for the largest determinant",
+}
+
+
+class Calibration:
+    def __init__(
+        self, estimate: Estimate, constraints: Constraints, settings: SolverSettings
+    ) -> None:
+        self.estimate, self.constraints, self.n = estimate, constraints, estimate.n
+        self.settings = settings.fitted_to(self.n)
+        constraints.bind(estimate)
+        self.earlier = None if settings.start is None else read_start(settings.start, estimate)
+
+    def result(self) -> Affinity:
+        estimate, constraints, settings = self.estimate, self.constraints, self.settings
+        solver = self._able_solvers(has_unknown=False)[0]
+        run = self._new_run()
+        self._refuse_early(run)
+        matrix = storage.store(estimate, settings, solver, run)
+        fill_tol = run.tol if constraints.unknown == "mean" else np.inf
+        found = sufficient_survey(matrix, estimate, fill_tol, run.generator(6))
+        if estimate.origin is None:
+            warn_before_repair(found, constraints)
+        box = constraints.box(estimate, found.diagonal, settings.threads)
+        self.problem = ScaledProblem.of(found, box, constraints)
+        warn_of_unknown(estimate, found, self._how_unknown_are_filled(found))
+        able = self._able_solvers(found.n_unknown > 0)
+        settings.warn_of_unused(able[0])
+        with run.monitor:
+            if settings.uses_blocks:
+                solution = self._solve_by_blocks(matrix, run)
+            else:
+                solution = self._solve_exactly(able, matrix, found, run)
+                run.flush()
+        # The block methods take one round even if nothing is wrong.
+        has_moved = solution.gain > 0 if settings.uses_blocks else run.n_iter or solution.gain
+        if estimate.origin is None and has_moved:
+            warn_after_repair(found, constraints)
+        outcome = Outcome(estimate, constraints, self.problem, run, settings.backend)
+        return outcome.affinity(solution, found, is_dense=isinstance(matrix, DenseMatrix))
+
+    def _refuse_early(self, run: SolverRun) -> None:
+        """Where unknown entries would need a solver that cannot fit, one band of rows may tell."""
+        if self.constraints.unknown not in _UNKNOWN_ARE or self.n <= 2 * TILE:
+            return
+        try:
+            solver = self._able_solvers(has_unknown=True)[0]
+            storage.require_decomposition(solver, self.n, self.estimate.source.dtype, run)
+        except ValueError:
+            source, rows = self.estimate.source, slice(0, SMALL_TILE)
+            tiles = (compute_tile(source, rows, c, run.n_threads) for c in bands(self.n, TILE))
+            if self.settings.backend is None and any(np.isnan(tile).any() for tile in tiles):
+                raise
+
+    def _how_unknown_are_filled(self, found: Survey) -> str:
+        fill, how = self.problem.fill, _UNKNOWN_ARE.get(self.constraints.unknown)
+        if fill is None:
+            return ""
+        parts = []
+        if found.n_unknown_pairs:
+            parts.append(f"{how or f'started at {fill.value:.4g}'} (see the option `unknown`)")
+        if (lacking := np.isnan(found.diagonal)).any() and self.estimate.origin is None:
+            is_set = self.problem.user_box.pinned[lacking].all()
+            low, high = (f"{f(fill.diagonal[lacking]):.4g}" for f in (np.min, np.max))
+            span = low if low == high else f"{low} to {high}"
+            parts.append(f"on the diagonal {'set to' if is_set else 'started at'} {span}")
+        return ", and ".join(parts)
+
+    def _able_solvers(self, has_unknown: bool) -> list[str]:
+        client = [] if self.settings.backend is None else ["client"]
+        able = able_solvers(self.settings.method, [*self.constraints.needs(has_unknown), *client])
+        if (need := SOLVERS[able[0]].serves) and self.settings.checkpoint is not None:
+            raise ValueError(f"checkpoint cannot be combined with {need}")
+        return able
+
+    def _new_run(self) -> SolverRun:
+        settings, origin = self.settings, self.estimate.origin
+        tol = settings.tolerance(self.n, self.estimate.source.dtype, origin.tol if origin else None)
+        run = SolverRun(
+            tol,
+            settings.max_iter,
+            Monitor("calibrate", tol=tol, callback=settings.callback, progress=settings.progress),
+            settings.seed,
+            settings.threads,
+            storage.memory_limit_of(settings, self.n),
+            settings.options,
+            settings.block_count(self.n),
+            {name: solver.max_iter for name, solver in SOLVERS.items()},
+            max(self.constraints.widths.values(), default=0),
+        )
+        if settings.checkpoint is not None:
+            run.resume(Checkpoint(settings.checkpoint, self._fingerprint(tol)))
+        if settings.method != "auto":
+            run.method = settings.method
+        return run
+
+    def _fingerprint(self, tol: float) -> str:
+        """Identify all that decides the answer. Threads, memory and `max_iter` do not."""
+        settings = self.settings
+        options = {
+            name: array_digest(*value) if name == "index_sets" else value
+            for name, value in sorted(settings.options.items())
+        }
+        job = settings.method, options, settings.n_blocks, tol, settings.seed
+        text = repr((self.estimate.digest(), self.constraints.digest(), job))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def _solve_by_blocks(self, matrix: SymmetricMatrix, run: SolverRun) -> Solution:
+        estimate, problem, backend = self.estimate, self.problem, self.settings.backend
+        check_feasible(problem.box, problem.diagonal, estimate.name_pair, problem.scale)
+        run.begin(run.method)
+        if isinstance(matrix, DenseMatrix):
+            target = estimate.target
+            if target is not None and estimate.array is not None and run.checkpoint is None:
+                matrix = DenseMatrix(target if target.flags.c_contiguous else target.T, 1)
+            matrix = DenseMatrix(matrix.writeable(), run.n_threads)
+        matrix = problem.normalised(problem.filled(matrix))
+        try:
+            solution = SOLVERS[run.method].solve(Task(matrix, problem, run, backend=backend))
+        except BaseException:
+            if isinstance(matrix, DenseMatrix):
+                matrix.array /= problem.scale  # it may be the user's own array
+            raise
+        return problem.restored(solution)
+
+    def _solve_exactly(
+        self, able: list[str], matrix: SymmetricMatrix, found: Survey, run: SolverRun
+    ) -> Solution:
+        estimate, problem, backend = self.estimate, self.problem, self.settings.backend
+        if estimate.origin and estimate.origin.is_valid_if_known and not found.n_unknown:
+            if not isinstance(matrix, DenseMatrix):
+                matrix = ComputedMatrix(estimate.source, run.n_threads, tile_size=SMALL_TILE)
+            return Solution(0.0, 0.0, True, True, matrix)
+        resumed = run.checkpoint.method if run.checkpoint is not None else ""
+        if run.checkpoint is not None and backend is not None and resumed not in ("", *able):
+            raise run.checkpoint.refusal(f"holds a {resumed} run, which takes no client")
+        if not SOLVERS[first := resumed if resumed in able else able[0]].reads_tiles:
+            storage.require_decomposition(first, self.n, matrix.dtype, run)
+        weights = weights_of(estimate, self.constraints, found, run.n_threads)
+        anchor = find_anchor(problem.box, problem.diagonal, estimate.name_pair, problem.scale)
+        unknown = np.isnan(matrix.to_dense()) if first == "maxdet" else None
+        matrix = problem.filled(matrix)
+        if (
+            SOLVERS[first].serves is None
+            and isinstance(matrix, DenseMatrix)
+            and (clipped := self._if_box_is_enough(matrix, weights))
+        ):
+            return clipped
+        matrix = problem.normalised(matrix)
+        task = Task(matrix, problem, run, anchor, weights, backend, unknown)
+        if SOLVERS[first].serves:
+            run.begin(first)
+            return problem.restored(SOLVERS[first].solve(task))
+        if weights is not None:
+            rows = self.constraints.row_weights if able[0] != "admm" else None
+            if rows is None and self.settings.method == "auto":
+                rows, able = as_product(weights, problem.box.pinned, run.tol), ["newton", "admm"]
+            task = replace(task, row_weights=rows)
+        if self.earlier is not None:
+            task = replace(task, earlier=normalised_start(self.earlier, problem, run.memory_limit))
+        return problem.restored(project(able, task))
+
+    def _if_box_is_enough(self, matrix: DenseMatrix, weights: np.ndarray | None) -> Solution | None:
+        """Return the clipped matrix if that is PSD: then it is the projection."""
+        box, floor = self.problem.user_box, self.constraints.min_eigenvalue
+        with blas_threads_for(self.n, matrix.n_threads):
+            for size in sorted({min(LEADING_BLOCK, self.n), self.n}):
+                clipped = matrix.array[:size, :size].copy()
+                (box if size == self.n else box.principal(np.arange(size))).project(clipped)
+                if not is_psd(clipped, floor) or (floor and not has_cholesky(clipped)):
+                    return None
+        gain = 0.0
+        for rows in bands(self.n, 256):
+            change = (clipped[rows].astype(float) - matrix.array[rows]) * self.problem.scale
+            gain += float((change**2 * (1 if weights is None else weights[rows])).sum())
+        return Solution(0.0, gain / self.problem.scale / self.problem.scale, True, True, clipped)

@@ -1,0 +1,127 @@
+"""The options of `calibrate` that steer the solver, checked."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernmend._core.errors import DataWarning, warn
+from kernmend._core.memory import resolve_memory_limit, room_under
+from kernmend._core.options import as_seed, check_choice, check_flag, check_integer, check_number
+from kernmend._core.progress import Callback
+from kernmend._core.threads import resolve_threads
+from kernmend._core.types import FilePath
+from kernmend._repair.blocks.index_sets import check_index_sets, default_block_count
+from kernmend._repair.solving.backend import Backend
+from kernmend._repair.solving.solvers import SOLVERS, method_names, standing_for
+
+# The error levels off sooner, but until here pairs that no block has held still spoil neighbours.
+_BLOCK_TOL = 1e-3
+# Up to this size, waking a team of threads costs more than it saves.
+_SERIAL_ROWS = 128
+_OPTION_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "accelerate": check_flag,
+    "extrapolate": check_flag,
+    "index_sets": lambda name, sets: sets,  # checked once the matrix's size is known
+    "inner_iter": check_integer,
+    "rank": check_integer,
+}
+
+
+@dataclass(frozen=True)
+class SolverSettings:
+    method: str
+    options: Mapping[str, Any]
+    n_blocks: int | None
+    tol: float | None
+    max_iter: int | None
+    seed: int
+    threads: int
+    given_limit: int | None
+    backend: Backend | None
+    checkpoint: FilePath | None
+    callback: Callback | None
+    progress: bool
+    start: Any = None
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], backend: Backend | None = None) -> "SolverSettings":
+        """Read them from keywords of `calibrate`. Those left out have their defaults."""
+
+        def optional(name: str, check: Callable[..., Any], *limits: float) -> Any:
+            return None if given.get(name) is None else check(name, given[name], *limits)
+
+        method = check_choice("method", given.get("method", "auto"), ("auto", *method_names()))
+        if (callback := given.get("callback")) is not None and not callable(callback):
+            raise TypeError(f"callback must be callable; got {callback!r}")
+        if not isinstance(checkpoint := given.get("checkpoint"), str | os.PathLike | None):
+            raise TypeError(f"checkpoint must be a path; got {checkpoint!r}")
+        return cls(
+            method,
+            _check_method_options(method, given.get("method_options")),
+            optional("n_blocks", check_integer),
+            optional("tol", check_number, 0),
+            optional("max_iter", check_integer),
+            as_seed(given.get("random_state")),
+            resolve_threads(given.get("n_threads")),
+            optional("memory_limit", lambda name, limit: resolve_memory_limit(limit)),
+            backend,
+            checkpoint,
+            callback,
+            check_flag("progress", given.get("progress", False)),
+            given.get("start"),
+        )
+
+    @property
+    def limit(self) -> int | None:
+        """The bytes that are left. None stands for those available, which large jobs look up."""
+        return None if self.given_limit is None else room_under(self.given_limit)
+
+    @property
+    def uses_blocks(self) -> bool:
+        return self.method != "auto" and not SOLVERS[self.method].is_exact
+
+    def fitted_to(self, n: int) -> "SolverSettings":
+        options = dict(self.options)
+        if "index_sets" in options:
+            options["index_sets"] = check_index_sets(options["index_sets"], n)
+        return replace(self, options=options, threads=self.threads if n > _SERIAL_ROWS else 1)
+
+    def block_count(self, n: int) -> int:
+        return self.n_blocks or default_block_count(n)
+
+    def tolerance(self, n: int, dtype: np.dtype, exact_default: float | None) -> float:
+        if self.tol is not None:
+            return self.tol
+        if not self.uses_blocks:
+            return exact_default or (1e-4 if dtype == np.float32 else 1e-6)
+        # Plain averaging shortens every change by the number of blocks.
+        averaged = not self.options.get("extrapolate", True)
+        return _BLOCK_TOL / (self.block_count(n) / 2 if averaged else 1)
+
+    def warn_of_unused(self, solver: str) -> None:
+        """`solver` is the first choice for the job."""
+        unused = [
+            f"method_options[{n!r}]" for n in self.options if n not in SOLVERS[solver].options
+        ]
+        if self.n_blocks is not None and not self.uses_blocks:
+            unused.append("n_blocks")
+        if self.start is not None and (self.uses_blocks or SOLVERS[solver].serves):
+            unused.append("start")
+        for name in unused:
+            warn(f"{name} has no effect on this problem with method={self.method!r}", DataWarning)
+
+
+def _check_method_options(method: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"method_options must be a dict; got {given!r}")
+    allowed = sorted({name for solver in standing_for(method) for name in SOLVERS[solver].options})
+    for name in given or {}:
+        if name not in allowed:
+            raise ValueError(
+                f"method_options holds {name!r}, but method={method!r} takes "
+                + (", ".join(map(repr, allowed)) or "none")
+            )
+    return {name: _OPTION_CHECKS[name](name, value) for name, value in (given or {}).items()}

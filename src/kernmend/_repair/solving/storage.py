@@ -1,0 +1,139 @@
+"""Where the matrix is kept while it is calibrated: the fastest place that fits in memory."""
+
+import math
+
+import numpy as np
+
+from kernmend._core.linalg import LARGEST_EIGENPROBLEM
+from kernmend._core.matrices.base import SMALLEST_TILE, TILE, SymmetricMatrix, TileSource
+from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.sources import SingleSource, can_gather, unwrapped
+from kernmend._core.memory import available_memory, require_memory, resident_memory
+from kernmend._repair.factored import landmarks
+from kernmend._repair.solving.run import SINGLE_TOL, SolverRun
+from kernmend._repair.solving.settings import SolverSettings
+from kernmend._repair.solving.solvers import SOLVERS
+from kernmend._repair.statement.estimate import Estimate
+
+# Up to this size a job is too small to be worth a look at the available memory.
+_UNMETERED_ROWS = 256
+# An entry this quick costs less to compute than to multiply: a few passes do not repay gigabytes.
+_QUICK_CYCLES, _FREELY_KEPT_BYTES = 40, 2**30
+# This many columns give the mean, at which undefined pairs start, well within such a tolerance.
+_SURVEY_COLUMNS, _LEAST_SAMPLED_TOL = 1024, 1e-2
+
+
+def memory_limit_of(settings: SolverSettings, n: int) -> int:
+    if settings.limit is not None:
+        return settings.limit
+    return available_memory() if n > _UNMETERED_ROWS else 2**40
+
+
+def require_decomposition(solver: str, n: int, dtype: np.dtype, run: SolverRun) -> None:
+    """Raise unless this solver, which decomposes the whole matrix, has room."""
+    extras = [need for need in SOLVERS[solver].takes if need not in SOLVERS["factored"].takes]
+    remedy = "use method='factored'" + (f" without {' or '.join(extras)}" if extras else "")
+    if serves := SOLVERS[solver].serves:
+        remedy = f"raise memory_limit, or do without {serves}"
+    job = f"Decomposing a {n:,} x {n:,} matrix"
+    require_memory(SOLVERS[solver].memory(n, dtype, run), run.memory_limit, job, remedy)
+    if n > LARGEST_EIGENPROBLEM:
+        raise ValueError(f"{job} is past LAPACK's limit of {LARGEST_EIGENPROBLEM:,} rows; {remedy}")
+
+
+def store(
+    estimate: Estimate, settings: SolverSettings, solver: str, run: SolverRun
+) -> SymmetricMatrix:
+    """Raise before allocating if the solver cannot run within the memory limit."""
+    n, dtype, limit = estimate.n, estimate.source.dtype, run.memory_limit
+    sample = _survey_columns(estimate, solver, run)
+    matrix: SymmetricMatrix
+    if settings.backend is not None:
+        matrix = settings.backend.store(_economical(estimate, solver, run), run.n_threads)
+    elif not SOLVERS[solver].is_exact:
+        matrix = _store_for_blocks(estimate, solver, run)
+    elif not SOLVERS[solver].reads_tiles:
+        require_decomposition(solver, n, dtype, run)
+        matrix = _dense(estimate, run.n_threads)
+    elif (
+        n > LARGEST_EIGENPROBLEM
+        or SOLVERS["newton"].memory(n, dtype, run) > limit
+        or (settings.method == solver and estimate.array is None and n > 2 * TILE)
+        or (sample is not None and estimate.origin and estimate.origin.is_unit_scale)
+    ):
+        matrix = tiled(_economical(estimate, solver, run), run.n_threads, limit)
+    else:
+        return _dense(estimate, run.n_threads)
+    matrix.survey_columns = sample
+    return matrix
+
+
+def tiled(source: TileSource, n_threads: int, limit: int) -> ComputedMatrix:
+    """Keep as many tiles as fit. The process's present size counts against the limit too."""
+    n, size, tile_size = source.n, source.dtype.itemsize, TILE
+    while tile_size > SMALLEST_TILE and 40 * tile_size**2 * size > limit:
+        tile_size //= 2
+    held = max(min(resident_memory(), limit // 4), source.nbytes)
+    budget = int(0.96 * limit) - held - 6 * tile_size**2 * size
+    matrix = ComputedMatrix(source, n_threads, tile_size=tile_size, budget=max(budget, 0))
+    matrix.reserve(min(limit // 2, 4000 * n * size))
+    is_quick = getattr(unwrapped(source), "cycles_per_pair", math.inf) <= _QUICK_CYCLES
+    matrix.is_frugal = is_quick and n * n * size / 2 > _FREELY_KEPT_BYTES
+    return matrix
+
+
+def _survey_columns(estimate: Estimate, solver: str, run: SolverRun) -> np.ndarray | None:
+    """Choose columns to stand for an estimate from data, if landmarks may never read the rest."""
+    n, origin = estimate.n, estimate.origin
+    if origin is None or origin.is_valid_if_known or not SOLVERS[solver].reads_tiles:
+        return None
+    if n < landmarks.SMALLEST or run.tol < _LEAST_SAMPLED_TOL or not can_gather(estimate.source):
+        return None
+    return np.sort(run.generator(5).choice(n, min(_SURVEY_COLUMNS, n // 4), replace=False))
+
+
+def _economical(estimate: Estimate, solver: str, run: SolverRun) -> TileSource:
+    source, origin = estimate.source, estimate.origin
+    coarse = run.tol >= SINGLE_TOL and SOLVERS[solver].is_exact
+    if coarse and origin is not None and origin.is_unit_scale and source.dtype != np.float32:
+        return SingleSource(source)
+    return source
+
+
+def _dense(estimate: Estimate, n_threads: int) -> DenseMatrix:
+    if estimate.array is not None:
+        return DenseMatrix(estimate.array, n_threads)
+    return DenseMatrix(ComputedMatrix(estimate.source, n_threads).to_dense(), n_threads)
+
+
+def _store_for_blocks(estimate: Estimate, solver: str, run: SolverRun) -> DenseMatrix:
+    n, dtype, target = estimate.source.n, estimate.source.dtype, estimate.target
+    in_place = target is not None and (target.flags.c_contiguous or target.flags.f_contiguous)
+    in_place = in_place and run.checkpoint is None  # resuming needs the input as it was
+    require_memory(
+        SOLVERS[solver].memory(n, dtype, run) + (0 if in_place else n * n * dtype.itemsize),
+        run.memory_limit,
+        f"method={solver!r} on a {n:,} x {n:,} matrix",
+        "use method='factored', or overwrite=True with a larger n_blocks and no checkpoint",
+    )
+    if in_place and estimate.array is None and target is not None:
+        # It is symmetric only to rounding, and is averaged once every check has passed.
+        return AveragedInPlace(estimate.source, target, run.n_threads)
+    return _dense(estimate, run.n_threads)
+
+
+class AveragedInPlace(DenseMatrix):
+    """Reads like the symmetric part of an array, and becomes it when it is first written."""
+
+    def __init__(self, source: TileSource, target: np.ndarray, n_threads: int) -> None:
+        super().__init__(target if target.flags.c_contiguous else target.T, n_threads)
+        self._averaged = ComputedMatrix(source, n_threads, tile_size=self.tile_size)
+
+    def tile(self, rows: slice, columns: slice) -> np.ndarray:
+        return self._averaged.tile(rows, columns)
+
+    def writeable(self) -> np.ndarray:
+        for rows, columns, tile in self.tiles():
+            self.array[rows, columns], self.array[columns, rows] = tile, tile.T
+        return self.array

@@ -1,0 +1,157 @@
+"""Near-duplicates: pairs of rows that agree on their shared cells far better than a model could.
+
+A model of all rows cannot know what only two of them have in common. Such rows predict each
+other's holes, and where neither has a cell, their errors are alike.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.csgraph import connected_components
+
+from kernmend._core.linalg import team_matmul
+from kernmend._core.memory import require_memory
+from kernmend._core.threads import blas_threads, outer_team
+from kernmend._search.neighbours import nearest, similar_groups
+from kernmend._search.ranking import largest_in_tiles
+from kernmend._similarity.model.vectors import Vectors, normalised
+from kernmend._tables.cells import row_chunks
+
+# Rows this short can agree by chance alone. They are also short enough for a k-d tree.
+MOST_NARROW_COLUMNS = 12
+_CANDIDATES = 3
+_FEWEST_SHARED = 6
+# Beyond this many multiplications, candidates are sought within the leaves of random trees.
+_MOST_EXACT_WORK = 2e11
+_LEAF, _TREES = 512, 4
+# A pair must differ by less than this share of what is expected,
+_MOST_GAP = 0.5
+# and so that chance would give it to one row in this many.
+_ODDS = 100
+# A closer match of continuous cells is no more surprising than this one.
+_LEAST_GAP = 1e-3
+_MOMENT_CELLS = 2**18
+_BYTES_PER_TWIN_CELL = 64
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """`likeness` is the correlation of two rows' errors, and `gap` their mean squared difference.
+
+    The gap is in units of the columns' variances.
+    """
+
+    left: np.ndarray
+    right: np.ndarray
+    likeness: np.ndarray
+    gap: np.ndarray
+
+
+@dataclass(frozen=True)
+class TwinTest:
+    """The columns' second and fourth moments, as vectors hold them, in units of `unit`."""
+
+    unit: float
+    variances: np.ndarray
+    fourth: np.ndarray
+    is_continuous: bool
+
+    @classmethod
+    def of(cls, dense: np.ndarray, holes: np.ndarray, is_continuous: bool) -> "TwinTest":
+        step = max(1, min(holes.size // _MOMENT_CELLS, len(holes) // _LEAF))
+        seen, cells = ~holes[::step], dense[::step].astype(float)
+        counts = np.maximum(seen.sum(axis=0), 1)
+        cells = (cells - np.sum(cells * seen, axis=0) / counts) * seen
+        unit = float(np.abs(cells).max()) or 1.0
+        squares = (cells / unit) ** 2
+        return cls(
+            unit, squares.sum(axis=0) / counts, (squares**2).sum(axis=0) / counts, is_continuous
+        )
+
+    def confirmed(
+        self, vectors: Vectors, holes: np.ndarray, left: np.ndarray, right: np.ndarray
+    ) -> Pairs:
+        """Keep the pairs whose agreement is beyond chance."""
+        (n, p), variances = holes.shape, self.variances
+        terms = np.column_stack([np.ones(p), variances, variances**2, self.fourth])
+        sums, open_variance = np.empty((5, len(left))), np.empty(len(left))
+        for part in row_chunks(len(left), p):
+            i, j = left[part], right[part]
+            shared = ~(holes[i] | holes[j])
+            differences = (vectors.dense[i, :p] - vectors.dense[j, :p]) * shared / self.unit
+            sums[:4, part] = (shared @ terms).T
+            sums[4, part] = np.einsum("ij,ij->i", differences, differences)
+            open_variance[part] = holes[i] @ variances + holes[j] @ variances
+        count, variance, squared, fourth, scatter = sums
+        with np.errstate(all="ignore"):
+            doubt = (vectors.own[left] + vectors.own[right]) / self.unit**2
+            unexplained = np.minimum(doubt / open_variance, 1)
+            ratio = scatter / (2 * unexplained * variance)
+            # Chernoff's bounds: for a count of mismatches, and for a sum of squares.
+            mismatches = unexplained * 2 * variance**2 / (fourth + 3 * squared)
+            evidence = mismatches * (1 - ratio + special.xlogy(ratio, ratio))
+            if self.is_continuous:
+                floored = np.maximum(ratio, _LEAST_GAP)
+                evidence = 2 * variance**2 / (fourth + squared) * (floored - 1 - np.log(floored))
+            kept = (ratio < _MOST_GAP) & (evidence > np.log(_ODDS * n)) & (count >= _FEWEST_SHARED)
+        shrunk = (evidence[kept] * ratio[kept] + 1) / (evidence[kept] + 1)
+        return Pairs(left[kept], right[kept], 1 - shrunk, 2 * unexplained[kept] * shrunk)
+
+    def squared_distances(self, pairs: Pairs) -> np.ndarray:
+        return pairs.gap * self.variances.sum() * self.unit**2
+
+
+def candidates(vectors: Vectors, n_fitted: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pair rows with their few nearest: the rows after the fitted ones, or if none, those."""
+    (n, p), points = vectors.dense.shape, vectors.dense
+    halves = (np.einsum("ij,ij->i", points, points) + vectors.own) / 2
+    k, queries = min(_CANDIDATES, n_fitted - (n == n_fitted)), range(n_fitted % n, n)
+    if n > n_fitted or n * n * (p + 64) <= _MOST_EXACT_WORK:
+        halves = halves.astype(points.dtype)
+
+        def closeness(rows: slice, columns: slice) -> np.ndarray:
+            return team_matmul(points[rows], points[columns].T, n_threads) - halves[columns]
+
+        with outer_team(n_threads):
+            others = largest_in_tiles(
+                closeness, queries, n_fitted, k, n_threads, shape=(_LEAF, _LEAF)
+            )[0]
+    else:
+        rng = np.random.default_rng(0)
+        with blas_threads(1):
+            leaves = [g for _ in range(_TREES) for g in similar_groups(points, _LEAF, rng, 1)]
+            others = nearest(lambda i, j: halves[j] - points[i] @ points[j].T, n, k, leaves)[0]
+    pairs = np.sort([np.repeat(queries, k), others.ravel()], axis=0)
+    return np.divmod(np.unique(pairs[0] * n + pairs[1]), n)
+
+
+def merged(
+    vectors: Vectors, holes: np.ndarray, pairs: Pairs, variances: np.ndarray, to_unit_length: bool
+) -> Vectors:
+    """Let twins fill each other's holes, and give each family a coordinate for its shared doubt."""
+    members, ends = np.unique([pairs.left, pairs.right], return_inverse=True)
+    needed = _BYTES_PER_TWIN_CELL * len(members) * holes.shape[1] + 2 * vectors.dense.nbytes
+    require_memory(needed, None, f"Merging {len(members):,} near-duplicates", "pass fewer rows")
+    (left, right), shape = ends.reshape(2, -1), (len(members), len(members))
+    odds = sparse.csr_array((pairs.likeness / (1 - pairs.likeness), (left, right)), shape)
+    odds = odds + odds.T
+    own, open_cells = vectors.dense[members].astype(float), holes[members]
+    told, total = odds @ ~open_cells, odds.sum(axis=1)[:, None]
+    likeness, unseen = total / (1 + total), open_cells & (told == 0)
+    filled = (own + odds @ (own * ~open_cells)) / (1 + told)
+    filled[unseen] = ((own + odds @ own / (1 + total)) / (1 + likeness))[unseen]
+    per_variance = vectors.own[members] / np.maximum(open_cells @ variances, np.finfo(float).tiny)
+    shared = per_variance * likeness[:, 0] * (unseen @ variances)
+    private = per_variance * ((open_cells * (1 - (told / (1 + told)) ** 2)) @ variances) - shared
+    rows = np.where(open_cells, filled, own)
+    n_families, families = connected_components(odds, directed=False)
+    squares = np.einsum("ij,ij->i", rows, rows) + private + shared
+    changed = Vectors(np.column_stack([rows, np.sqrt(shared)]), private, squares, None, rows[:, :0])
+    if to_unit_length:
+        changed = normalised(changed, squares > 0)
+    result = replace(vectors, own=vectors.own.copy(), squares=vectors.squares.copy())
+    result.dense[members] = changed.dense[:, :-1]
+    result.own[members], result.squares[members] = changed.own, changed.squares
+    extra = sparse.csr_array((changed.dense[:, -1], (members, families)), (len(holes), n_families))
+    return replace(result, stored=extra.astype(result.dense.dtype))

@@ -1,0 +1,58 @@
+"""Dense real rows, which the kernel normalises block by block."""
+
+import math
+
+import numpy as np
+
+from kernmend._core.threads import outer_team
+from kernmend._ext import pairwise_dense
+from kernmend._ext.pairwise_bits import LEVELS
+from kernmend._similarity.rule import CYCLES_PER_CALL, Rule
+from kernmend._tables import cells
+from kernmend._tables.table import Table
+
+
+def _column_means(values: np.ndarray) -> np.ndarray:
+    sums, counts = np.zeros((2, values.shape[1]))
+    with np.errstate(all="ignore"):
+        for rows in cells.row_chunks(*values.shape):
+            seen = ~np.isnan(values[rows])
+            sums += np.where(seen, values[rows], 0).sum(axis=0, dtype=np.float64)
+            counts += seen.sum(axis=0)
+        return np.nan_to_num(sums / counts, posinf=0, neginf=0).astype(values.dtype)
+
+
+class DenseKernel:
+    level = LEVELS[-1]
+    skips_lower_triangle = True
+
+    def __init__(self, table: Table, rule: Rule) -> None:
+        self.table, self.rule = Table(table.values), rule.for_kernel(table)
+        values = table.values
+        self.scales, self.shifts = rule.normalisation(table)
+        self.centres = _column_means(values) if rule.metric.has_gamma else np.zeros_like(values[0])
+        self.cycles_per_pair = 20 + values[0].nbytes / 16
+        affordable = math.isqrt(int(CYCLES_PER_CALL / self.cycles_per_pair))
+        self.block = max(1, min(pairwise_dense.BLOCK_ROWS, affordable))
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self.table.values, self.scales, self.shifts, self.centres
+        return sum(array.nbytes for array in arrays)
+
+    def fill(self, top: int, left: int, out: np.ndarray, upper_only: bool, n_threads: int) -> None:
+        with outer_team(n_threads):
+            pairwise_dense.fill_tile(
+                self.rule,
+                self.table.values,
+                self.centres,
+                self.scales,
+                self.shifts,
+                top,
+                left,
+                out,
+                self.block,
+                upper_only,
+                LEVELS.index(self.level),
+                n_threads,
+            )

@@ -1,0 +1,67 @@
+"""Tell the user where the model had little to go on."""
+
+import numpy as np
+
+from kernmend._core.errors import DataWarning, warn
+from kernmend._similarity.model.estimate import Fitted, ModelEstimate
+from kernmend._tables.coverage import Coverage
+from kernmend._tables.overlap import disjoint_pairs
+from kernmend._tables.table import Table
+
+_NAMED = 5
+
+
+def warn_of_assumptions(table: Table, estimate: Fitted) -> int:
+    """Give one warning for empty rows and columns, undefined pairs and unmodelled holes.
+
+    Returns the number of undefined pairs.
+    """
+    coverage, sentences = Coverage.of(table), []
+    if empty := coverage.describe(table):
+        sentences.append(
+            f"{empty} The model takes an empty sample for an average one, "
+            "and leaves an empty feature out."
+        )
+    if estimate.n_undefined:
+        rows = estimate.undefined_rows
+        names = ", ".join(map(table.name_row, rows[:_NAMED]))
+        more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
+        cause = "constant" if estimate.record.is_centred else "all zero"
+        sentences.append(
+            f"{estimate.n_undefined:,} pairs are undefined and were set to 0: "
+            f"{names}{more} {'is' if len(rows) == 1 else 'are'} {cause}."
+        )
+    # Two rows are tied together by all the others. Nothing ties two columns that never meet.
+    n_apart, first = disjoint_pairs(table) if table.is_transposed else (0, None)
+    if first is not None:
+        sentences.append(
+            f"{n_apart:,} pair{'s are' if n_apart > 1 else ' is'} never observed together, first "
+            f"{' and '.join(map(table.name_row, first))}. The data do not determine such a "
+            "pair's affinity: it is a guess from the other columns."
+        )
+    if isinstance(estimate, ModelEstimate) and (share := _unmodelled_share(table, estimate)) > 0.5:
+        sentences.append(
+            f"The model covers the {len(estimate.layout.block):,} busiest features of this sparse "
+            f"matrix, and {share:.0%} of the missing cells lie in others, where they get the "
+            "mean. estimator='calibrated' may be more accurate."
+        )
+    if sentences:
+        warn(" ".join(sentences), DataWarning)
+    return min(estimate.n_undefined + n_apart, estimate.n * (estimate.n - 1) // 2)
+
+
+def _unmodelled_share(table: Table, estimate: ModelEstimate) -> float:
+    layout, values = estimate.layout, table.values
+    if layout.rest is None:
+        return 0.0
+    listed = values.indices[np.isnan(values.data) == layout.rest.absent_is_zero]
+    holes = [
+        np.count_nonzero(np.isin(listed, part)) for part in (layout.block, layout.rest.columns)
+    ]
+    if not layout.rest.absent_is_zero:
+        # What is listed here are the observed cells.
+        holes = [
+            estimate.n * len(layout.block) - holes[0],
+            estimate.n * layout.rest.width - holes[1],
+        ]
+    return holes[1] / max(sum(holes), 1)

@@ -1,0 +1,137 @@
+"""Which columns the latent model sees, and what stands in for it in the others.
+
+A dense table is modelled whole. Of a sparse one only the busiest columns are, as a dense block
+in proportion to the stored cells. The rest stay sparse, and their missing cells get the column's
+mean. Columns with nothing observed are left out.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from kernmend._models.latent.columns import pool_columns
+from kernmend._tables.cells import dense_rows, sparse_rows
+from kernmend._tables.table import Table
+
+_SMALL_BLOCK_CELLS = 2**21
+_BLOCK_CELLS_PER_STORED = 4
+_MOST_BLOCK_COLUMNS = 2048
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The columns of a sparse table that store a cell but lie outside the block.
+
+    A row's expected values there are a sparse row plus `offset`. `width` also counts the
+    columns of zeros that store nothing.
+    """
+
+    columns: np.ndarray
+    means: np.ndarray
+    deviations: np.ndarray
+    absent_is_zero: bool
+    width: int
+
+    @property
+    def offset(self) -> np.ndarray:
+        return np.zeros_like(self.means) if self.absent_is_zero else self.means
+
+    def complete(self, cells: sparse.coo_array) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return the sparse rows, and each row's root expected squared distance from them.
+
+        Columns that only new rows use are numbered after the known ones.
+        """
+        n, known = cells.shape[0], len(self.columns)
+        places = _positions(self.columns, cells.col)
+        hole, data = np.isnan(cells.data), cells.data.astype(np.float64)
+        unit = self.deviations.max(initial=0) or 1.0
+        # The appended zero is what an unknown column, at place -1, gets.
+        means, variances = np.append(self.means, 0), np.append(self.deviations / unit, 0) ** 2
+        if self.absent_is_zero:
+            data[hole] = means[places[hole]]
+            variance = np.bincount(cells.row[hole], variances[places[hole]], n)
+            keep = data != 0
+            places[places < 0] = known + np.unique(cells.col[places < 0], return_inverse=True)[1]
+        else:
+            keep = ~hole & (places >= 0)
+            data -= means[places]
+            variance = variances.sum() - np.bincount(cells.row[keep], variances[places[keep]], n)
+        shape = n, max(known, places.max(initial=0) + 1)
+        rows = sparse.csr_array((data[keep], (cells.row[keep], places[keep])), shape)
+        return rows, unit * np.sqrt(np.maximum(variance, 0))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`implicit` is None if the fitted table was dense. `dropped` lists stored, empty columns."""
+
+    n_columns: int
+    block: np.ndarray
+    dropped: np.ndarray
+    implicit: str | None = None
+    rest: Rest | None = None
+
+    @property
+    def n_features(self) -> int:
+        return len(self.block) + (self.rest.width if self.rest else 0)
+
+    def split(self, table: Table, rows: slice) -> tuple[np.ndarray, sparse.coo_array | None]:
+        """Return some rows' block, with NaN for missing, and their stored cells outside it."""
+        if self.implicit is None:
+            values = dense_rows(table, rows)
+            return (values.take(self.block, axis=1) if len(self.dropped) else values), None
+        values = table.values[rows]
+        cells = (values if table.is_sparse else sparse_rows(values, self.implicit)).tocoo()
+        places = _positions(self.block, cells.col)
+        inside, absent = places >= 0, 0 if self.implicit == "zero" else np.nan
+        block = np.full((cells.shape[0], len(self.block)), absent, cells.dtype)
+        block[cells.row[inside], places[inside]] = cells.data[inside]
+        others = ~inside & (_positions(self.dropped, cells.col) < 0)
+        rest = cells.data[others], (cells.row[others], cells.col[others])
+        return block, sparse.coo_array(rest, cells.shape)
+
+
+def plan_layout(table: Table, binary: bool) -> Layout:
+    (n, d), values = table.shape, table.values
+    if not table.is_sparse:
+        empty = np.isnan(np.fmax.reduce(values))
+        return Layout(d, np.flatnonzero(~empty), np.flatnonzero(empty))
+    absent_is_zero = table.implicit == "zero"
+    used, places, stored = np.unique(values.indices, return_inverse=True, return_counts=True)
+    seen = ~np.isnan(values.data)
+    observed = np.bincount(places[seen], minlength=len(used)) + absent_is_zero * (n - stored)
+    affordable = min(_BLOCK_CELLS_PER_STORED * values.nnz // n, _MOST_BLOCK_COLUMNS)
+    busiest = np.argsort(-stored * (observed > 0), kind="stable")
+    in_block = np.zeros(len(used), bool)
+    in_block[busiest[: max(affordable, _SMALL_BLOCK_CELLS // n, 1)]] = True
+    in_block &= observed > 0
+    in_rest = ~in_block & (observed > 0)
+    width = np.count_nonzero(in_rest) + absent_is_zero * (d - len(used))
+    rest = None
+    if width:
+        chosen = seen & in_rest[places]
+        at = (np.cumsum(in_rest) - 1)[places[chosen]]
+        means, deviations = sparse_moments(values.data[chosen], at, observed[in_rest])
+        if not absent_is_zero:
+            means, deviations = pool_columns(means, deviations, observed[in_rest], binary)
+        rest = Rest(used[in_rest], means, deviations, absent_is_zero, int(width))
+    return Layout(d, used[in_block], used[observed == 0], table.implicit, rest)
+
+
+def sparse_moments(
+    data: np.ndarray, columns: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's mean and deviation. Zeros make up the difference to `counts`."""
+    unit, d = float(np.abs(data).max(initial=0)) or 1.0, len(counts)
+    scaled = data.astype(np.float64) / unit
+    means = np.bincount(columns, scaled, d) / counts
+    zeros = counts - np.bincount(columns, minlength=d)
+    scatter = np.bincount(columns, (scaled - means[columns]) ** 2, d) + zeros * means**2
+    return unit * means, unit * np.sqrt(scatter / counts)
+
+
+def _positions(ascending: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return where each wanted number is in an ascending list, or -1."""
+    places = np.searchsorted(ascending, wanted)
+    return np.where(np.append(ascending, -1)[places] == wanted, places, -1)

@@ -1,0 +1,42 @@
+"""Notice columns whose units drown all others."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernmend._core.errors import DataWarning, warn
+from kernmend._tables.cells import dense_rows
+from kernmend._tables.scaling import Units
+from kernmend._tables.table import Table
+
+_SAMPLED_CELLS = 2**17
+_FEWEST_ROWS = 10
+# A few columns swamp the rest if they hold this share of the variance and spread this much wider.
+_MOST_NAMED, _SHARE, _RATIO = 5, 0.95, 20
+
+
+def warn_of_units(table: Table, among: np.ndarray | bool = True) -> None:
+    """Warn if a few of the columns `among` hold nearly all their variance."""
+    n, p = table.shape
+    if p < 2 or n < _FEWEST_ROWS or (table.is_sparse and p * _FEWEST_ROWS > _SAMPLED_CELLS):
+        return
+    step = max(1, n // max(_SAMPLED_CELLS // p, _FEWEST_ROWS))
+    sample = dense_rows(replace(table, values=table.values[::step]), slice(None))
+    spreads = Units.of(sample, by_column=True).spread * among
+    order = np.argsort(-spreads, kind="stable")[: np.count_nonzero(spreads)]
+    if len(order) < 2:
+        return
+    variances = (spreads[order] / spreads[order[0]]) ** 2
+    shares = np.cumsum(variances) / variances.sum()
+    count = int(np.searchsorted(shares, _SHARE)) + 1
+    if count > min(_MOST_NAMED, len(order) // 2):
+        return
+    if variances[count - 1] > _RATIO**2 * np.median(variances[count:]):
+        share = min(shares[count - 1], 0.999)
+        names = ", ".join(map(table.name_column, order[:count]))
+        warn(
+            f"{names} hold{'s' * (count == 1)} {share:.1%} of the variance, "
+            f"so the other {np.broadcast_to(among, p).sum() - count:,} hardly count. "
+            "If the columns have different units, pass standardize=True",
+            DataWarning,
+        )

@@ -1,6 +1,0 @@
-"""The model estimator: the affinity that a latent model of the observed cells expects."""
-
-from kernmend.similarity.model.caveats import warn_of_assumptions
-from kernmend.similarity.model.estimate import Fitted, ModelEstimate, fit_model
-
-__all__ = ["Fitted", "ModelEstimate", "fit_model", "warn_of_assumptions"]
