@@ -34,7 +34,8 @@ class Column:
 
     A category is its position in `levels`, a boolean is 0 or 1, and a time is in seconds.
     `example` is one observed time, or the decimal with the most places. `dtype` is the container's
-    own type. Times with a zone are `is_daily` if all fall on its midnights.
+    own type. Times with a zone are `is_daily` if all fall on its midnights. The `levels` of a
+    category that `is_ordered` stand in their declared order.
     """
 
     kind: Kind = "real"
@@ -42,6 +43,7 @@ class Column:
     example: Any = None
     dtype: Any = None
     is_daily: bool = False
+    is_ordered: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,11 @@ class _Cells:
         all_differ = len(levels) == n and (n >= _FEWEST_IDS or self._seen.all())
         if len(levels) > max(_MOST_RARE_LEVELS, n / 2) or (all_differ and not self._is_declared):
             return Column("unused")
+        if self._is_declared and nw.is_ordered_categorical(self._series):
+            seen = set(levels)
+            declared = self._series.cat.get_categories().to_list()
+            levels = tuple(level for level in declared if level in seen)
+            return Column(kind, levels, dtype=self._native_type, is_ordered=True)
         # Sorted, so that the order of the rows does not matter.
         return Column(kind, tuple(sorted(levels, key=str)), dtype=self._native_type)
 

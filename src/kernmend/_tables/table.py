@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from kernmend._core.memory import claim_memory, hold_memory
-from kernmend._core.options import check_choice
+from kernmend._core.options import check_choice, check_flag
 from kernmend._tables import containers
 from kernmend._tables.containers import Labels
 from kernmend._tables.labelled import LabelledSparse, unwrapped
@@ -81,21 +81,22 @@ def as_table(
     keep_sparse: bool = False,
     implicit: str = "zero",
     name: str = "X",
+    check_input: bool = True,
     warns: bool = True,
 ) -> Table:
     """Check a data table. Dense values come back read-only and C-contiguous.
 
     `dtype=None` keeps float32 and gives float64 otherwise. Sparse input is made dense unless
-    `keep_sparse` is set. Likely mistakes get a warning, unless `warns` is off for a table that
-    is no user's data or has passed already.
+    `keep_sparse` is set. What is almost surely a mistake is refused, unless `check_input` is off.
     """
+    check_input = check_flag("check_input", check_input) and warns
     table = as_raw_table(X, dtype=dtype, keep_sparse=keep_sparse, implicit=implicit, name=name)
     if not table.is_sparse:
         table = replace(table, values=_read_only(table.values))
     cells = table.values.data[:, None] if table.is_sparse else table.values
     if cells.size and np.isinf(ends := column_ends(cells)).any():
         _reject_infinity(table, name)
-    if cells.size and warns:
+    if cells.size and check_input:
         warn_of_missing_codes(table, ends)
         warn_of_long_table(table)
     return table
