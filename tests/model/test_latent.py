@@ -8,6 +8,8 @@ from scipy import stats
 from kernmend._ext.latent import solve_posteriors
 from kernmend._models.latent.cells import Cells
 from kernmend._models.latent.factors import FactorModel, unpack
+from kernmend._models.latent.predictor import fit_held_out, fit_predictor
+from kernmend._tables.holdout import Holdout, hide_tenth
 
 
 @pytest.mark.parametrize("width", [1, 7, 900])
@@ -63,3 +65,29 @@ def test_known_loadings_give_the_gaussian_conditional_and_likelihood():
         density = stats.multivariate_normal(mean[seen], block).logpdf(X[i, seen])
         constant = seen.sum() * np.log(2 * np.pi) / 2
         assert scores.log_evidence[i] == pytest.approx(density + constant, abs=1e-2)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_guesses_are_those_of_a_model_that_never_saw_the_cells(binary):
+    X = hide(structured(200, 30, binary=binary), 0.8)
+    held = hide_tenth(X, np.random.default_rng(0))
+    fit = fit_held_out(held, binary, 0, 1)
+    blind_fill = fit.blind.expected(held.training(), 1)[0]
+    np.testing.assert_allclose(fit.guesses, held.guesses(blind_fill), atol=1e-2)
+
+
+def test_a_column_whose_cells_are_all_held_out_is_still_filled():
+    X = hide(structured(60, 8), 0.8)
+    X[2:, 0], X[:2, 0] = np.nan, [4, 5]
+    held = Holdout(X, np.union1d(hide_tenth(X, np.random.default_rng(0)).cells, [0, 8]))
+    fit = fit_held_out(held, False, 0, 1)
+    assert abs(fit.guesses[0]) < 1 < fit.predictor.expected(X, 1)[0][2:, 0].min()
+
+
+def test_cell_variances_match_the_errors():
+    full = structured(400, 30) * np.geomspace(1, 5, 30)
+    X = hide(full, 0.7)
+    filled, variances = fit_predictor(X, False, 0, 1).expected(X, 1)
+    holes = np.isnan(X)
+    assert not variances[~holes].any()
+    assert np.mean((filled - full)[holes] ** 2 / variances[holes]) == pytest.approx(1, abs=0.25)

@@ -1,6 +1,6 @@
 """Predict the missing cells of a dense table, and how far off each row's predictions are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -52,50 +52,74 @@ class Predictor:
     link: Link = Link()  # noqa: RUF009  (frozen)
     variance_terms: np.ndarray | None = None
 
+    def expected(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the expected table, and each cell's variance, which is 0 where it is observed."""
+        filled, variances = values.copy(), np.zeros(values.shape, values.dtype)
+        for rows, fill, relative in self._batches(values, n_threads):
+            filled[rows], variances[rows] = fill, relative * self.columns.scale**2
+        return filled, variances
+
     def complete(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the expected table, and each row's root expected squared distance from it."""
         filled, spread = values.copy(), np.zeros(len(values))
-        incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
-        # The kernels bring their own threads; one BLAS thread keeps the result independent of them.
-        with blas_threads(1):
-            cost = self._floats_per_row()
-            for batch in row_chunks(len(incomplete), cost, budget=_CELLS_PER_BATCH * 4):
-                rows = incomplete[batch]
-                filled[rows], spread[rows] = self._complete_rows(values[rows], n_threads)
+        unit = self.columns.scale.max() or 1.0
+        for rows, fill, relative in self._batches(values, n_threads):
+            if self.across:
+                relative *= counted_shares(np.isnan(values[rows]), fill, self.across)
+            filled[rows] = fill
+            spread[rows] = unit * np.sqrt(relative @ (self.columns.scale / unit) ** 2)
         return filled, spread
 
     @property
     def nbytes(self) -> int:
         return 4 * self.columns.centre.nbytes + (self.ensemble.nbytes if self.ensemble else 0)
 
-    def _floats_per_row(self) -> int:
+    def _batches(
+        self, values: np.ndarray, n_threads: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield incomplete rows, their fill, and its variances over those of the columns."""
+        incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
         moments = self.ensemble.model.scaled_moments.shape[1] if self.ensemble else 0
-        return 4 * len(self.columns.centre) + moments
+        cost = 4 * values.shape[1] + moments
+        for batch in row_chunks(len(incomplete), cost, budget=_CELLS_PER_BATCH * 4):
+            rows = incomplete[batch]
+            # The kernels bring their own threads; one BLAS thread keeps the result the same on any.
+            with blas_threads(1):
+                fill, relative = self._fill_rows(values[rows], n_threads)
+            yield rows, fill, relative
 
-    def _complete_rows(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-        missing, unit = np.isnan(values), self.columns.scale.max() or 1.0
+    def _fill_rows(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+        missing = np.isnan(values)
         filled = np.where(missing, self.columns.centre.astype(values.dtype), values)
-        weights = (self.columns.scale / unit) ** 2
+        relative = missing.astype(np.float32)
         if self.ensemble is None:
-            return filled, unit * np.sqrt(counted_shares(missing, filled, self.across) @ weights)
+            return filled, relative
         columns, model = self.columns[self.modelled], self.ensemble.model
-        open_cells = missing[:, self.modelled]
         cells = Cells.observed_in(columns.standardise(values[:, self.modelled]), n_threads)
         scores = model.infer(cells)
-        linear = columns.restore(self.ensemble.predict(cells, scores))
+        fill = self.link(columns.restore(self.ensemble.predict(cells, scores)), columns)
         filled[:, self.modelled] = np.where(
-            open_cells, self.link(linear, columns), values[:, self.modelled]
+            missing[:, self.modelled], fill, values[:, self.modelled]
         )
         if self.binary:
-            chances = np.where(missing, filled, 0)
-            return filled, np.sqrt(np.sum(chances * (1 - chances), axis=1, dtype=np.float64))
-        own, others = weights[self.modelled], ~self.modelled
-        counted = counted_shares(missing, filled, self.across)
-        open_cells = counted[:, self.modelled]
-        variance = open_cells @ (own * model.residuals)
-        variance += model.unexplained_share(scores) * (open_cells @ (own * _explained(model)))
-        variance *= _erratic_signs(model, cells, scores, own) @ self.variance_terms
-        return filled, unit * np.sqrt(variance + counted[:, others] @ weights[others])
+            relative[:, self.modelled] *= fill * (1 - fill) / columns.scale**2
+        else:
+            weights = (columns.scale / columns.scale.max()) ** 2
+            level = _erratic_signs(model, cells, scores, weights) @ self.variance_terms
+            share = model.unexplained_share(scores)[:, None]
+            relative[:, self.modelled] *= level[:, None] * (
+                model.residuals + share * _explained(model)
+            )
+        return filled, relative
+
+
+@dataclass(frozen=True)
+class HeldOutFit:
+    """`blind` never saw the held-out cells, and made the `guesses`. `predictor` has seen all."""
+
+    predictor: Predictor
+    blind: Predictor
+    guesses: np.ndarray
 
 
 def counted_shares(missing: np.ndarray, filled: np.ndarray, across: str | None) -> np.ndarray:
@@ -123,23 +147,45 @@ def fit_predictor(
 
     Columns with the same number in `owners` are the indicators of one category.
     """
-    rng = np.random.default_rng(seed)
+    rng, varied = np.random.default_rng(seed), np.fmin.reduce(values) < np.fmax.reduce(values)
+    (split,) = by_owner(
+        lambda x: [hide_tenth(x, rng, owners is not None or varied)], values, owners
+    )
+    return fit_held_out(split, binary, rng, n_threads, across=across, quick=quick).predictor
+
+
+def fit_held_out(
+    split: Holdout,
+    binary: bool,
+    seed: int | np.random.Generator,
+    n_threads: int,
+    *,
+    across: str | None = None,
+    quick: bool = False,
+    on_progress: Callable[[float], object] = lambda share: None,
+) -> HeldOutFit:
+    """Fit `split.values`, making every choice by the error at its held-out cells.
+
+    `on_progress` is told the share of the work that is done.
+    """
+    values, training = split.values, split.training()
     columns = describe_columns(values, binary)
     # Columns far smaller than the largest could not move the affinity, nor be weighed against it.
     modelled = columns.scale > 1e-12 * columns.scale.max()
-    plain = Predictor(columns, binary, modelled, across)
-    if len(values) < 2 or modelled.sum() < 2:
-        return plain
-    (split,) = by_owner(
-        lambda x: [hide_tenth(x, rng, owners is not None or modelled)], values, owners
-    )
-    split = Holdout(values, split.cells[modelled[split.cells % len(modelled)]])
-    rows, at = np.divmod(split.cells, len(modelled))
-    training, hidden, at = split.training(), split.truth, (np.cumsum(modelled) - 1)[at]
-    if len(rows) < _FEWEST_HELD_OUT:
-        return plain
     # Centres and ranges that knew the held-out cells would flatter the simplest model.
-    blind = replace(describe_columns(training, binary), scale=columns.scale)[modelled]
+    emptied = np.isnan(np.fmax.reduce(training))
+    training[0, emptied] = 0
+    blind_columns = replace(describe_columns(training, binary), scale=columns.scale)
+    training[0, emptied] = np.nan
+    plain, rows, at = (
+        Predictor(columns, binary, modelled, across),
+        *np.divmod(split.cells, len(modelled)),
+    )
+    guesses, judged = blind_columns.centre[at], (modelled & ~emptied)[at]
+    if len(values) < 2 or modelled.sum() < 2 or judged.sum() < _FEWEST_HELD_OUT:
+        return HeldOutFit(plain, replace(plain, columns=blind_columns), guesses)
+    rows, at, hidden = rows[judged], (np.cumsum(modelled) - 1)[at[judged]], split.truth[judged]
+    blind = blind_columns[modelled]
     weights, at_cell = (blind.scale / blind.scale.max()) ** 2, blind[at]
     side = (hidden == at_cell.high).astype(int) - (hidden == at_cell.low)
     held = HeldOut(rows, at, at_cell.standardise(hidden), weights[at] / weights[at].sum(), side)
@@ -147,19 +193,22 @@ def fit_predictor(
     del training
     with blas_threads(1):
         ensemble, scores, predicted = select_ensemble(
-            cells, held, _noise_rules(weights), rng, quick
+            cells, held, _noise_rules(weights), np.random.default_rng(seed), quick
         )
         link, model = fit_link(held, predicted, at_cell, binary), ensemble.model
-        linked = at_cell.standardise(link(at_cell.restore(predicted), at_cell))
+        guesses[judged] = link(at_cell.restore(predicted), at_cell)
         open_share = model.unexplained_share(scores)[rows]
         expected = model.residuals[at] + open_share * _explained(model)[at]
-        terms = fit_variance(
-            held, linked, expected, _erratic_signs(model, cells, scores, weights)[rows]
-        )
+        signs = _erratic_signs(model, cells, scores, weights)[rows]
+        terms = fit_variance(held, at_cell.standardise(guesses[judged]), expected, signs)
+        fitted = replace(plain, ensemble=ensemble, link=link, variance_terms=terms)
         if len(rows) >= _SHARE_WORTH_A_REFIT * len(cells.values):
             cells = Cells.observed_in(columns[modelled].standardise(values[:, modelled]), n_threads)
             ensemble = ensemble.refitted(cells, scores)
-    return replace(plain, ensemble=ensemble, link=link, variance_terms=terms)
+    on_progress(1.0)
+    return HeldOutFit(
+        replace(fitted, ensemble=ensemble), replace(fitted, columns=blind_columns), guesses
+    )
 
 
 def sample_rows(values: np.ndarray, seed: int, most: int | None = None) -> np.ndarray:
