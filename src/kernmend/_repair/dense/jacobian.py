@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg import blas
 
+from kernmend._core.conjugate_gradients import conjugate_gradients
 from kernmend._core.linalg import matmul
 from kernmend._ext.duality import solve_newton_system
 from kernmend._repair.dense.decomposition import Decomposition
@@ -101,21 +102,14 @@ class Jacobian:
         def preconditioned(values: np.ndarray) -> np.ndarray:
             return inverse * values + (0 if strong is None else strong.apply(values))
 
-        solution, residual = np.zeros_like(target), target / scale
-        direction = preconditioned(residual)
-        energy = entries.dot(residual, direction)
-        for _ in range(200):
-            image = self.apply(entries, direction) + ridge * direction
-            curvature = entries.dot(direction, image)
-            if curvature <= 0:
-                break
-            solution += energy / curvature * direction
-            residual -= energy / curvature * image
-            if entries.dot(residual, residual) <= accuracy**2:
-                break
-            descent = preconditioned(residual)
-            previous, energy = energy, entries.dot(residual, descent)
-            direction = descent + energy / previous * direction
+        solution = conjugate_gradients(
+            lambda values: self.apply(entries, values) + ridge * values,
+            target / scale,
+            most_steps=200,
+            tol=accuracy,
+            precondition=preconditioned,
+            dot=entries.dot,
+        ).solution
         return scale * solution if solution.any() else target
 
     def _solve_directly(self, entries: Entries, target: np.ndarray, ridge: float) -> np.ndarray:

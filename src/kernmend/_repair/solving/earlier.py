@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from kernmend._core.conjugate_gradients import conjugate_gradients
 from kernmend._core.linalg import eigenpairs, matmul
 from kernmend._repair.solving.checkpoint import State
 from kernmend._repair.statement.box import Box
@@ -89,20 +90,14 @@ class Earlier:
         entries, null = _held_entries(matrix, box), self.null_space
         pull = weights * np.subtract(matrix, start, dtype=float)
         pull[entries.rows, entries.columns] = pull[entries.columns, entries.rows] = 0
-        residual = matmul(null.T, matmul(pull, null))
-        core, direction = np.zeros_like(residual), residual.copy()
-        energy = first = float(np.square(residual).sum())
-        for _ in range(min(_FIT_PRODUCTS * n // max(3 * len(core), 1), 300)):
-            if energy <= _FIT_TOL**2 * first:
-                break
-            held = entries.sample_both(matmul(null, direction), null) / 2
-            image = direction - matmul(null.T, entries.product(held, null))
-            if (curvature := float((direction * image).sum())) <= 0:
-                break
-            core += energy / curvature * direction
-            residual -= energy / curvature * image
-            previous, energy = energy, float(np.square(residual).sum())
-            direction = residual + energy / previous * direction
+
+        def off_held(core: np.ndarray) -> np.ndarray:
+            held = entries.sample_both(matmul(null, core), null) / 2
+            return core - matmul(null.T, entries.product(held, null))
+
+        target = matmul(null.T, matmul(pull, null))
+        most_steps = min(_FIT_PRODUCTS * n // max(3 * len(target), 1), 300)
+        core = conjugate_gradients(off_held, target, most_steps=most_steps, tol=_FIT_TOL).solution
         return entries, matmul(null, core), null
 
 
