@@ -1,5 +1,8 @@
 """Trustworthy affinities from data with missing values."""
 
+import os
+
+from kernmend import _stored  # noqa: F401
 from kernmend._api.affinity import affinity
 from kernmend._api.cluster import cluster
 from kernmend._api.compare import Comparison, compare
@@ -24,6 +27,9 @@ from kernmend._repair.diagnosis import Diagnosis, diagnose
 from kernmend._repair.projections import project_box, project_psd
 from kernmend._repair.results.affinity import Affinity
 from kernmend._similarity import affinity_bounds
+
+# Pickles of release 0.1.0 name its packages.
+__path__.append(os.path.join(__path__[0], "_released", "paths"))
 
 __all__ = [
     "Affinity",

@@ -4,15 +4,14 @@ import contextlib
 import importlib
 import inspect
 import io
-import pkgutil
 import re
 
-import kernmend
 from kernmend.cli import main
 
 MODULES = ("kernmend", "kernmend.sklearn", "kernmend.plot", "kernmend.io", "kernmend.distributed")
 # Users receive these and never build them, so their constructors are free to change.
 RESULTS = ("Affinity", "CoClustering", "Comparison", "Diagnosis", "Multiscale", "Dataset")
+RESULTS += ("Covariance", "Neighbors", "Pooled", "TableModel")
 
 
 def public_names():
@@ -37,7 +36,9 @@ def _members(path, cls):
     for base in cls.__mro__:
         if base.__module__.startswith("kernmend"):
             for name in [*vars(base), *inspect.get_annotations(base)]:
-                if not name.startswith(("_", "set_")):
+                # An estimator's data are its parameters, or come with the fit.
+                is_data = not hasattr(getattr(cls, name, None), "__get__")
+                if not name.startswith(("_", "set_")) and not (is_data and hasattr(cls, "fit")):
                     lines.add(f"{path}.{name}")
                     if inspect.isfunction(method := getattr(cls, name, None)):
                         lines |= _arguments(f"{path}.{name}", method)
@@ -67,14 +68,3 @@ def flags(commands):
         for flag, choices in re.findall(pattern, text.getvalue(), re.MULTILINE):
             lines |= {f"{command} {flag} {choice}".strip() for choice in ["", *choices.split(",")]}
     return lines
-
-
-def classes():
-    """The path of each class of the package, private ones too: a pickle may name any."""
-    paths = set()
-    for found in pkgutil.walk_packages(kernmend.__path__, "kernmend."):
-        if not found.name.endswith("__main__"):
-            for name, cls in inspect.getmembers(importlib.import_module(found.name)):
-                if inspect.isclass(cls) and cls.__module__ == found.name:
-                    paths.add(f"{found.name}.{name}")
-    return paths

@@ -17,7 +17,7 @@ import numpy as np
 import stored
 
 COMMANDS = ("affinity", "calibrate", "diagnose", "impute", "cocluster", "multiscale", "cluster")
-COMMANDS += ("compare", "demo")
+COMMANDS += ("compare", "demo", "neighbors", "distances", "covariance", "shrink")
 
 
 def as_json(answers):
@@ -54,7 +54,6 @@ if __name__ == "__main__":
     for name, lines in {
         "names": interface.public_names(),
         "flags": interface.flags(COMMANDS),
-        "classes": interface.classes(),
     }.items():
         (folder / f"{name}.txt").write_text("".join(f"{line}\n" for line in sorted(lines)))
     with (

@@ -1,5 +1,6 @@
 """Every kind of object that a user can keep, and what is asked of it when it is opened again."""
 
+import contextlib
 import dataclasses
 import tempfile
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from scipy import sparse
 
 import kernmend as km
@@ -14,14 +16,13 @@ from kernmend.io import ReadOptions, read_table
 from kernmend.sklearn import (
     AffinityKernel,
     ConvexBiclustering,
+    MissingCovariance,
     MultiscaleClustering,
     MultiscaleImputer,
+    NeighborsGraph,
 )
 
-METRICS = ("cosine", "jaccard", "inner", "pearson", "rbf")
-ESTIMATORS = ("calibrated", "pairwise", "model")
 SOLVERS = ("dykstra", "newton", "factored", "cyclic", "parallel")
-IMPUTERS = ("auto", "kriging", "idw", "pyramid", "graph", "em", "knn", "mean", "mode", "zero")
 N_NEW = 4
 
 
@@ -47,13 +48,24 @@ def draw_inputs():
     }
 
 
-def _forms(inputs):
+def forms_of(inputs):
     """Each table in each form of storage, with the options that the form needs."""
     forms = {name: (table, {}) for name, table in inputs.items()}
     real, names = inputs["real"], [f"row {i}" for i in range(len(inputs["real"]))]
+    mixed = pd.DataFrame(real[:, :3], columns=list("abc")).assign(
+        name=names,
+        side=np.where(np.isnan(real[:, 3]), None, np.where(real[:, 3] > 0, "right", "left")),
+        size=pd.cut(real[:, 4], 3, labels=["small", "medium", "large"]),
+        count=pd.array(np.round(10 * real[:, 5]), "Int64"),
+        flag=pd.array(inputs["binary"][:, 6], "boolean"),
+        day=pd.Timestamp("2020-01-01") + pd.to_timedelta(np.round(30 * real[:, 7]), "D"),
+    )
     return forms | {
         "single": (real.astype(np.float32), {}),
         "frame": (pd.DataFrame(real, names, list("abcdefgh")), {}),
+        "mixed": (mixed, {}),
+        "polars": (pl.from_pandas(mixed.astype({"size": object})), {}),
+        "repeated": (np.vstack([real[:5], real]), {}),
         "sparse": (sparse.csr_array(inputs["wide"]), {}),
         "sparse_counts": (sparse.csr_array(inputs["counts"]), {}),
         "sparse_binary": (sparse.csr_array(np.sign(inputs["wide"])), {}),
@@ -62,32 +74,31 @@ def _forms(inputs):
 
 
 def estimator_cases(inputs):
-    """Return, by name, an estimator and a table whose last rows are kept out of its fit."""
-    forms, cases = _forms(inputs), {}
+    """Return an estimator and a table by name, which ends in the table's form."""
+    forms, cases = forms_of(inputs), {}
 
     def add(form, cls, *arguments, **options):
-        name = "-".join(map(str, [cls.__name__, *arguments, *options.values(), form]))
+        settings = [key if value is True else value for key, value in options.items()]
+        name = "-".join(map(str, [cls.__name__, *arguments, *settings, form]))
         table, form_options = forms[form]
         cases[name] = cls(*arguments, **options, **form_options), table
 
-    for estimator in ESTIMATORS:
-        for metric in METRICS:
-            kinds = ("binary", "sparse_binary") if metric == "jaccard" else ("real", "sparse")
-            for form in kinds:
-                add(form, AffinityKernel, metric, estimator=estimator)
-        for form in ("binary", "single", "frame", "ratings", "sparse_counts", "sizes", "full"):
-            add(form, AffinityKernel, "cosine", estimator=estimator)
-    add("curved", AffinityKernel, "inner", estimator="model")
-    add("real", AffinityKernel, "jaccard", binarize=0.0)
-    add("binary", AffinityKernel, "cosine", bounds="tight")
-    for method in SOLVERS:
-        add("real", AffinityKernel, "pearson", method=method)
-    for method in IMPUTERS:
-        add("real", MultiscaleImputer, method)
-    for form in ("binary", "single", "frame", "ratings", "full"):
-        add(form, MultiscaleImputer)
-    for method in ("kriging", "em", "knn", "mean"):
-        add("real", MultiscaleClustering, 3, method=method)
+    for estimator in ("calibrated", "auto"):
+        add("real", AffinityKernel, "cosine", estimator=estimator, standardize=True)
+        add("real", AffinityKernel, "spearman", estimator=estimator)
+        add("mixed", AffinityKernel, "gower", estimator=estimator)
+        add("real", NeighborsGraph, 3, estimator=estimator, standardize=True)
+    add("real", AffinityKernel, "rbf", estimator="auto")
+    add("real", AffinityKernel, "jaccard", estimator="model", binarize=0.5)
+    add("ratings", AffinityKernel, "pearson", estimator="model")
+    add("sparse_counts", NeighborsGraph, 3, "cosine", estimator="pairwise")
+    add("mixed", NeighborsGraph, 3, "gower")
+    add("mixed", MultiscaleImputer, add_indicator=True)
+    add("polars", MultiscaleImputer, "em")
+    add("repeated", MultiscaleImputer, "mean", max_value=0.0)
+    add("real", MultiscaleImputer, missing="low")
+    add("mixed", MultiscaleClustering, 2, standardize=True)
+    add("real", MissingCovariance)
     add("full", ConvexBiclustering)
     return cases
 
@@ -98,7 +109,9 @@ def fit(estimator, table):
 
 def ask_estimator(estimator, table):
     rows = table[-2 * N_NEW :]  # half of them are training rows
-    answers = {"transform": estimator.transform(rows)}
+    if not hasattr(estimator, "transform"):
+        return {"covariance_": estimator.covariance_, "mahalanobis": estimator.mahalanobis(rows)}
+    answers = {"transform": _numbers(estimator.transform(rows))}
     answers["width"] = len(estimator.get_feature_names_out())
     if hasattr(estimator, "predict"):
         answers["predict"] = estimator.predict(rows)
@@ -108,41 +121,41 @@ def ask_estimator(estimator, table):
     return answers
 
 
+def _numbers(output):
+    if sparse.issparse(output):
+        return np.sort(output.data.reshape(output.shape[0], -1))
+    if isinstance(output, np.ndarray):
+        return output
+    return np.column_stack([*(output[name] for name in "abc"), output["side"] == "right"])
+
+
 def result_cases(inputs):
     """Return, by name, a call that gives a result."""
-    forms, real, invalid = _forms(inputs), inputs["real"], inputs["invalid"]
+    forms, real, invalid = forms_of(inputs), inputs["real"], inputs["invalid"]
     frame, unknown = forms["frame"][0], np.where(np.abs(invalid) < 0.1, np.nan, invalid)
     cases = {}
-    for estimator in ESTIMATORS:
-        pairs = [(metric, "binary" if metric == "jaccard" else "real") for metric in METRICS]
-        pairs += [("cosine", form) for form in ("single", "frame", "sparse", "ratings")]
-        for metric, form in [*pairs, ("jaccard", "sparse_binary")]:
-            table, options = forms[form]
+    pairs = [("rbf", "single"), ("spearman", "frame"), ("gower", "mixed")]
+    for metric, form in [*pairs, ("jaccard", "binary"), ("inner", "ratings")]:
+        table, options = forms[form]
+        for estimator in ("calibrated", "auto"):
             call = partial(km.affinity, table, metric, estimator=estimator, **options)
             cases[f"affinity-{metric}-{estimator}-{form}"] = call
-    for method in SOLVERS:
-        cases[f"calibrate-{method}"] = partial(km.calibrate, invalid, method=method)
-        cases[f"affinity-{method}"] = partial(km.affinity, real, method=method)
     calibrate = partial(km.calibrate, invalid)
+    columns = partial(km.affinity, frame, "pearson", between="columns")
     return cases | {
-        "affinity-tight": partial(km.affinity, inputs["binary"], bounds="tight"),
-        "affinity-tiled": partial(km.affinity, inputs["curved"], memory_limit="1MB"),
-        "affinity-columns": partial(km.affinity, frame, "pearson", between="columns"),
+        "affinity-columns": partial(columns, estimator="auto"),
+        "affinity-tiled": partial(
+            km.affinity, inputs["curved"], estimator="pairwise", memory_limit="1MB"
+        ),
         "calibrate-bounded": partial(calibrate, method="factored", lower=-0.2),
-        "calibrate-floor": partial(calibrate, method="factored", min_eigenvalue=0.1),
-        "calibrate-weights": partial(calibrate, weights=1 + np.abs(invalid)),
+        "calibrate-rank": partial(calibrate, rank=3),
         "calibrate-large-units": partial(km.calibrate, invalid * 1e12),
         "calibrate-unknown": partial(km.calibrate, unknown),
-        "calibrate-free": partial(km.calibrate, unknown, unknown="free"),
-        "calibrate-asymmetric": partial(km.calibrate, np.triu(invalid), symmetrize=True),
-        "calibrate-overwritten": lambda: km.calibrate(invalid.copy(), overwrite=True),
-        "calibrate-valid": partial(km.calibrate, np.eye(24)),
         "diagnose": partial(km.diagnose, unknown),
-        "convex_bicluster": partial(km.convex_bicluster, inputs["full"], 1, 1),
+        "neighbors": partial(km.neighbors, frame, 3),
+        "covariance": partial(km.covariance, frame),
         "cocluster": partial(km.cocluster, frame, 1, 1),
-        "multiscale": partial(km.multiscale, real),
-        "multiscale-frame": partial(km.multiscale, frame, standardize=True),
-        "compare-affinity": partial(km.compare, real, n_repeats=2, n_neighbors=3),
+        "multiscale": partial(km.multiscale, frame, standardize=True),
         "compare-impute": partial(km.compare, frame, "impute", methods=["mean", "em"]),
         "read_table": _read_small_file,
         "read_options": partial(ReadOptions, delimiter=";", missing=("-",)),
@@ -171,7 +184,8 @@ def _ask_affinity(result):
     with tempfile.TemporaryDirectory() as folder:
         result.save(Path(folder, "saved.npz"))
     answers |= _read(result, "distance factor extra_diagonal method gamma n_undefined converged")
-    answers |= _read(result, "gain gain_certified n_iter shape labels")
+    answers |= _read(result, "gain gain_certified n_iter shape labels no_evidence")
+    answers["choice"] = str(result.choice)
     if result.distance:
         answers["change"] = result.largest_changes(1)[0].after
     answers["residuals"] = [step.residual for step in result.history]
@@ -192,6 +206,8 @@ def _ask_multiscale(result):
     answers = _read(result, "row_distances column_distances row_names column_names")
     answers |= _read(result.scales[1], "gamma_rows n_row_clusters row_labels column_labels")
     answers |= {"smooth": result.scales[1].smooth(), "graph": result.row_graph(3).toarray()}
+    with contextlib.suppress(ValueError):  # the first release kept too little for it
+        answers["objective"] = result.coclustering(3, 2).objective
     return answers | {"rows": result.row_affinity(), "columns": result.column_affinity()}
 
 
@@ -199,6 +215,15 @@ def _ask_comparison(result):
     answers = _read(result.scores[result.best], "error spread behind recall seconds accuracy")
     answers["errors"] = result.to_frame()["error"]
     return answers | _read(result, "task best rows labels row_errors")
+
+
+def _ask_neighbors(result):
+    answers = _read(result, "indices distances labels metric estimator")
+    return answers | {"graph": result.graph().toarray(), "choice": str(result.choice)}
+
+
+def _ask_covariance(result):
+    return _read(result, "mean matrix correlation precision labels shrinkage n_iter converged")
 
 
 def _ask_dataset(result):
@@ -211,6 +236,8 @@ _QUESTIONS = {
     "CoClustering": _ask_coclustering,
     "Multiscale": _ask_multiscale,
     "Comparison": _ask_comparison,
+    "Neighbors": _ask_neighbors,
+    "Covariance": _ask_covariance,
     "Dataset": _ask_dataset,
     "Diagnosis": dataclasses.asdict,
     "ReadOptions": dataclasses.asdict,

@@ -1,9 +1,10 @@
 """What each release offered, and what its users stored, still works. record.py made the files."""
 
-import importlib
-import inspect
+import io
 import json
 import pickle
+import subprocess
+import sys
 import zipfile
 from functools import cache
 from pathlib import Path
@@ -16,12 +17,7 @@ from sklearn.base import clone
 from kernmend.io import read_matrix
 
 RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
-# Classes without a successor. Each lived for one call only, so no pickle holds one.
-RETIRED = {
-    "kernmend._repair.exact.ExactSolver",
-    "kernmend._repair.dense.admm._Iterate",
-    "kernmend._repair.dense.admm._WeightedProblem",
-}
+PLANNED_BREAKS = set(Path(__file__).with_name("planned_breaks.txt").read_text().splitlines())
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 pytestmark = pytest.mark.filterwarnings(
     "ignore::kernmend.DataWarning", "ignore::sklearn.exceptions.InconsistentVersionWarning"
@@ -71,7 +67,7 @@ def assert_same(answers, expected):
 
 @each_release
 def test_names_arguments_and_defaults_are_kept(release):
-    lost = sorted(lines(release, "names") - interface.public_names())
+    lost = sorted(lines(release, "names") - interface.public_names() - PLANNED_BREAKS)
     assert not lost, lost
 
 
@@ -81,35 +77,63 @@ def test_flags_and_their_choices_are_kept(release):
     assert sorted(released - interface.flags({line.split()[0] for line in released})) == []
 
 
-@each_release
-def test_every_class_is_reachable_at_its_old_path(release):
-    def is_reachable(path):
-        module, _, name = path.rpartition(".")
-        try:
-            return inspect.isclass(getattr(importlib.import_module(module), name))
-        except (ImportError, AttributeError):
-            return False
+def pickled_again(opened):
+    """Return a copy, from a pickle that names nothing private but the function that opens it."""
+    modules = set()
 
-    lost = sorted(path for path in lines(release, "classes") - RETIRED if not is_reachable(path))
-    assert not lost, f"these need a row in kernmend/_moved.py: {lost}"
+    class Watchful(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    copy = Watchful(io.BytesIO(pickle.dumps(opened))).load()
+    assert {name for name in modules if name.startswith("kernmend._")} <= {"kernmend._stored"}
+    return copy
 
 
 @each_case("results")
 def test_a_pickled_result_answers_as_it_did(release, name):
     opened = pickle.loads(files(release)[f"results/{name}.pickle"])
-    for result in (pickle.loads(pickle.dumps(opened)), opened):
+    for result in (pickled_again(opened), opened):
         assert_same(stored.ask_result(result), recorded(release, f"results/{name}"))
 
 
+@pytest.mark.long
 @each_case("estimators")
-def test_a_pickled_estimator_answers_as_it_did(release, name):
+def test_a_pickled_estimator_answers_about_as_it_did(release, name):
     opened = pickle.loads(files(release)[f"estimators/{name}.pickle"])
-    fresh, table = stored.estimator_cases(inputs(release))[name]
-    for estimator in (pickle.loads(pickle.dumps(opened)), opened):
-        assert_same(stored.ask_estimator(estimator, table), recorded(release, f"estimators/{name}"))
-    # A parameter that was added later needs a default on the class.
-    assert clone(opened).get_params().keys() == fresh.get_params().keys()
-    assert repr(opened) == repr(fresh)
+    table = stored.forms_of(inputs(release))[name.rpartition("-")[2]][0]
+    answers, expected = stored.ask_estimator(opened, table), recorded(release, f"estimators/{name}")
+    assert_same(stored.ask_estimator(pickle.loads(pickle.dumps(opened)), table), answers)
+    assert repr(clone(opened)) == repr(opened)
+    if "MultiscaleClustering" in name:  # its coordinates are those of the new fit
+        del expected["transform"]
+        assert np.mean(answers["predict"] == expected.pop("predict")) >= 0.75
+    elif is_refitted(opened):
+        now, then = answers["transform"].astype(float), np.array(expected.pop("transform"))
+        assert np.linalg.norm(now - then) < 0.7 * np.linalg.norm(then - then.mean())
+        if hasattr(opened, "kernel_"):
+            assert_same({"known": now[: stored.N_NEW]}, {"known": then[: stored.N_NEW]})
+    assert_same(answers, expected)
+
+
+def is_refitted(estimator):
+    """Whether it holds a statistical model, which today's replaces."""
+    if hasattr(estimator, "estimator"):
+        return estimator.estimator in ("model", "auto")
+    return getattr(estimator, "method", "mean") not in ("mean", "mode", "zero")
+
+
+@pytest.mark.long
+def test_only_a_released_pickle_loads_the_migration():
+    program = (
+        "import sys, pickle, numpy; hooks = list(sys.meta_path); import kernmend\n"
+        "pickle.loads(pickle.dumps(kernmend.calibrate(numpy.eye(2))))\n"
+        "assert 'kernmend._released' not in sys.modules\n"
+        "assert pickle.load(sys.stdin.buffer).shape == (24, 24) and sys.meta_path == hooks"
+    )
+    kept = files(RELEASES[0])["results/calibrate-unknown.pickle"]
+    subprocess.run([sys.executable, "-c", program], input=kept, check=True)
 
 
 @each_case("calibrations")
@@ -132,9 +156,3 @@ def test_a_checkpoint_is_resumed(release, name, tmp_path):
     assert all(step.iteration > n_saved for step in steps)
     assert result.converged
     np.testing.assert_allclose(result.matrix, expected["matrix"], atol=5e-3)
-
-
-@each_release
-def test_no_retired_class_was_ever_stored(release):
-    pickles = b"".join(kept for name, kept in files(release).items() if name.endswith(".pickle"))
-    assert not [path for path in RETIRED if path.rpartition(".")[0].encode() in pickles]

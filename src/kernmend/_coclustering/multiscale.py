@@ -26,7 +26,7 @@ from kernmend._search.squares import typical_distance
 from kernmend._tables.containers import Labels, build_container
 from kernmend._tables.coverage import check_observed
 from kernmend._tables.scaling import Units
-from kernmend._tables.table import as_table
+from kernmend._tables.table import Table, as_table
 
 _BYTES_PER_CELL = 250
 _STEEPEST = 4.0
@@ -85,10 +85,8 @@ class Multiscale:
         The labels of the input.
     """
 
-    _swept: SweptTable | None = None  # absent from the pickles of the first release
-
-    def __init__(self, swept: SweptTable, rows: Fills, columns: Fills) -> None:
-        self._swept, table = swept, swept.table
+    def __init__(self, table: Table, swept: SweptTable | None, rows: Fills, columns: Fills) -> None:
+        self._swept = swept
         self.scales: list[Scale] = rows.scales
         self.row_names, self.column_names = table.row_labels, table.column_labels
         self._rows = _Axis(rows, table.row_labels, table.container)
@@ -252,7 +250,7 @@ def multiscale(
         data = units.remove_rounded(table.values)
         graphs = default_graphs(data, given, n_neighbors, graph_from, n_threads)
         swept = SweptTable(replace(table, values=table.values.copy()), units, graphs)
-        return Multiscale(swept, *swept_fills(data, graphs, n_threads, alpha, progress))
+        return Multiscale(table, swept, *swept_fills(data, graphs, n_threads, alpha, progress))
 
 
 def swept_fills(

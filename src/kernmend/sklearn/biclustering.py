@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, BiclusterMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import BiclusterMixin, OneToOneFeatureMixin, TransformerMixin
 
 from kernmend._coclustering.bicluster import ConvexSolver, convex_bicluster, require_complete
 from kernmend._core.memory import require_memory
@@ -12,10 +12,11 @@ from kernmend._core.types import TableLike
 from kernmend._search.neighbours import tiles
 from kernmend._search.squares import cross_squares
 from kernmend._tables.scaling import Units
+from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_table, unfitted_on_failure
 
 
-class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin, BaseEstimator):
+class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin, StoredEstimator):
     """Smooth a complete table into a checkerboard of blocks.
 
     A new row takes the cluster and the smooth values of its nearest training row.

@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.cluster.vq import vq
 from sklearn.base import (
-    BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
@@ -23,11 +23,12 @@ from kernmend._models.imputation.registry import ImputerName, checked_settings
 from kernmend._tables.coverage import warn_of_empty_rows
 from kernmend._tables.kinds import Column
 from kernmend._tables.units import warn_of_units
+from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
 
 
 class MultiscaleClustering(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, StoredEstimator
 ):
     """Cluster rows with missing cells, and place new rows without a refit.
 
@@ -77,7 +78,6 @@ class MultiscaleClustering(
     """
 
     _columns: tuple[Column, ...] | None = None
-    _coding: Coding | None = None
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class MultiscaleClustering(
 
     def _points(self, filled: np.ndarray) -> np.ndarray:
         """A level that the fit has not seen is as far from all others as their mean."""
-        coded = self._coding.encode(filled) if self._coding else filled
+        coded = self._coding.encode(filled)
         return np.nan_to_num(standardised(coded, self.imputation_.units), copy=False)
 
     @within_memory_limit
@@ -147,8 +147,7 @@ class MultiscaleClustering(
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Return the cluster of each row."""
-        embedded = self._embed(X)
-        return self.clusters_.nearest(embedded)
+        return vq(self._embed(X), self.cluster_centers_)[0].astype(np.intp)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

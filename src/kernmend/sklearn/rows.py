@@ -5,25 +5,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernmend._core.options import check_flag
 from kernmend._similarity.metrics import Metric
-from kernmend._similarity.preparation import Scaling, read, scaling_of
+from kernmend._similarity.preparation import read, scaling_of
 from kernmend._tables.containers import container_kind
 from kernmend._tables.kinds import Column, TypedTable
 from kernmend._tables.table import Table
+from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_table
 
 
-class ComparesRows(BaseEstimator):
+class ComparesRows(StoredEstimator):
     """Reads each table with the column kinds and the units of the training table."""
 
     implicit: str
-    standardize = False
+    standardize: bool
     _columns: tuple[Column, ...] = ()
-    _scaling = Scaling()
 
     def _read(self, X: Any, metric: Metric, reset: bool, dtype: Any) -> TypedTable:
         options = {"implicit": self.implicit, "dtype": dtype}

@@ -65,8 +65,8 @@ class Affinity:
         Whether `gain` is proved rather than estimated.
     """
 
-    choice: Any = None
-    no_evidence = ranking.NO_ROWS
+    choice: Any
+    no_evidence: np.ndarray
 
     def __init__(
         self,

@@ -1,0 +1,1 @@
+import kernmend._released  # noqa: F401
