@@ -131,7 +131,7 @@ def _numbers(output):
 
 def result_cases(inputs):
     """Return, by name, a call that gives a result."""
-    forms, real, invalid = forms_of(inputs), inputs["real"], inputs["invalid"]
+    forms, invalid = forms_of(inputs), inputs["invalid"]
     frame, unknown = forms["frame"][0], np.where(np.abs(invalid) < 0.1, np.nan, invalid)
     cases = {}
     pairs = [("rbf", "single"), ("spearman", "frame"), ("gower", "mixed")]

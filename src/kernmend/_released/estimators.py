@@ -1,5 +1,6 @@
 """Fit a released estimator again, on the rows that its state tells of."""
 
+import sys
 import warnings
 from decimal import Decimal
 from typing import Any
@@ -51,9 +52,22 @@ def _training_rows(state: dict[str, Any]) -> Any:
         rows = _estimated_rows(state["_estimate"])
     if state.get("metric") == "gower":
         rows = _in_units(rows, state["_scaling"])
+        for column in state["_columns"]:  # The digests of the rows know no order of the levels.
+            if column.kind == "category":
+                column.dtype = _unordered(column.dtype)
     if (threshold := state.get("binarize")) is not None:
         rows = rows * (threshold + 1) if threshold >= 0 else (1 - rows) * threshold
     return _in_container(rows, state.get("_columns"), state.get("feature_names_in_"))
+
+
+def _unordered(dtype: Any) -> Any:
+    if _is_polars(dtype):
+        return sys.modules["polars"].Categorical()
+    return "category"
+
+
+def _is_polars(dtype: Any) -> bool:
+    return type(dtype).__module__.startswith("polars")
 
 
 def _imputed_rows(old: Record) -> np.ndarray:
@@ -167,7 +181,7 @@ def _in_container(rows: Any, columns: tuple[Record, ...] | None, names: np.ndarr
         _cells(column, None if column.kind == "unused" else next(used, None), len(rows))
         for column in columns
     ]
-    if any(type(column.dtype).__module__.startswith("polars") for column in columns):
+    if any(_is_polars(column.dtype) for column in columns):
         import polars
 
         parts = zip(map(str, np.asarray(names)), cells, columns, strict=True)
