@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernmend._core.anderson import Anderson
 from kernmend._gaussian.model import Gaussian
 from kernmend._models.covariance.stages import Stages, factor_of
-from kernmend._repair.dense.anderson import Anderson
 
 MEMORY = 6
 # A rise of the objective by this share is rounding.

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kernmend._core.anderson import padded
 from kernmend._ext.duality import add_multipliers, box_residual
 from kernmend._ext.projections import shift_for_trace
 from kernmend._repair.dense.decomposition import Decomposition
@@ -39,11 +40,6 @@ class DualPoint:
         move = self.multipliers - padded(other.multipliers, len(entries))
         slopes = self.residual + padded(other.residual, len(entries))
         return self.residual_norm < other.residual_norm or entries.dot(move, slopes) > 0
-
-
-def padded(vector: np.ndarray, size: int) -> np.ndarray:
-    """Extend a vector to entries that joined later, where it was zero."""
-    return vector if len(vector) == size else np.concatenate([vector, np.zeros(size - len(vector))])
 
 
 class DualProblem(Decomposition):

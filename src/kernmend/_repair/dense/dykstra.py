@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernmend._repair.dense.anderson import Anderson
-from kernmend._repair.dense.dual import DualPoint, DualProblem, padded
+from kernmend._core.anderson import Anderson, padded
+from kernmend._repair.dense.dual import DualPoint, DualProblem
 from kernmend._repair.dense.jacobian import Jacobian
 
 _MEMORY = 12

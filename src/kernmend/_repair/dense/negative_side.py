@@ -7,12 +7,12 @@ converges, and a Cholesky factorisation then shows that none was missed.
 import numpy as np
 from scipy.linalg import blas
 
+from kernmend._core.anderson import Anderson
 from kernmend._core.linalg import team_matmul
 from kernmend._core.matrices.base import mirror_upper
 from kernmend._core.matrices.spectrum import has_cholesky
 from kernmend._core.matrices.subspace import Subspace
 from kernmend._core.threads import blas_threads, outer_team
-from kernmend._repair.dense.anderson import Anderson
 from kernmend._repair.dense.dual import DualPoint, DualProblem
 from kernmend._repair.solving.run import SolverRun
 

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from kernmend._core.anderson import padded
 from kernmend._core.memory import require_memory
 from kernmend._core.threads import blas_threads_for
-from kernmend._repair.dense.dual import DualPoint, DualProblem, padded
+from kernmend._repair.dense.dual import DualPoint, DualProblem
 from kernmend._repair.dense.dykstra import Iterates, accelerated_dykstra, plain_dykstra
 from kernmend._repair.dense.negative_side import margin_for, solve_from_negative_side, verified
 from kernmend._repair.dense.newton import newton

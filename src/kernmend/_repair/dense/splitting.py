@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from kernmend._core.anderson import Anderson
 from kernmend._core.matrices.base import mirror_upper
-from kernmend._repair.dense.anderson import Anderson
 from kernmend._repair.dense.decomposition import Decomposition
 from kernmend._repair.dense.jacobian import Jacobian
 from kernmend._repair.statement.box import Box

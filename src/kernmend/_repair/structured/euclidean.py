@@ -11,9 +11,9 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse import csgraph
 
+from kernmend._core.anderson import Anderson
 from kernmend._core.linalg import Eigensolver, potrf
 from kernmend._core.matrices.spectrum import has_cholesky
-from kernmend._repair.dense.anderson import Anderson
 from kernmend._repair.structured.hollow import gram_of, newton_grams
 
 MATRICES_NEEDED = 28

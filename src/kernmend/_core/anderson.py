@@ -3,7 +3,10 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from kernmend._repair.dense.dual import padded
+
+def padded(vector: np.ndarray, size: int) -> np.ndarray:
+    """Extend a vector to entries that joined later, where it was zero."""
+    return vector if len(vector) == size else np.concatenate([vector, np.zeros(size - len(vector))])
 
 
 class Anderson:
