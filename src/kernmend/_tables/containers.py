@@ -9,25 +9,45 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from kernmend._tables.series import all_series, cells_in, floats_in, plain
+
 Labels = Sequence[Any] | None
 
 is_pandas = nw.dependencies.is_pandas_dataframe
 is_polars = nw.dependencies.is_polars_dataframe
+is_arrow = nw.dependencies.is_pyarrow_table
 
 
 def labels_of(X: Any) -> tuple[Labels, Labels]:
     """Return the row and column labels, each None where the container has none."""
     if is_pandas(X):
         return X.index, X.columns
-    return None, X.columns if is_polars(X) else None
+    return None, X.columns if is_polars(X) else X.column_names if is_arrow(X) else None
+
+
+def columns_at(frame: Any, places: list[int]) -> Any:
+    """Return these columns of a frame."""
+    if is_pandas(frame):
+        return frame.iloc[:, places]
+    if is_arrow(frame):
+        return frame.select(places)
+    names, parts = frame.columns, all_series(frame)
+    return frame_of(frame, [names[j] for j in places], [parts[j] for j in places])
+
+
+def frame_of(like: Any, names: Sequence[str], parts: Sequence[Any]) -> Any:
+    """Return a polars or Arrow frame, as `like` is, with these columns."""
+    if is_arrow(like):
+        return type(like).from_arrays(list(parts), list(names))
+    return type(like)(dict(zip(names, parts, strict=True)))
 
 
 def cells_of(X: Any, name: str) -> np.ndarray:
     """Return the cells as an array, with masks and nulls as NaN. Text stays as it is."""
     if is_pandas(X):  # not through narwhals, which refuses repeated column labels
         return _pandas_cells(X)
-    if is_polars(X):
-        return _frame_cells(nw.from_native(X))
+    if is_polars(X) or is_arrow(X):
+        return _frame_cells(X)
     if isinstance(X, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in X):
         X = np.ma.array(X)
     if isinstance(X, np.ma.MaskedArray):
@@ -53,18 +73,22 @@ def _pandas_cells(frame: Any) -> np.ndarray:
     return frame.to_numpy(np.float32 if single else np.float64, **nulls)
 
 
-def _frame_cells(frame: nw.DataFrame[Any]) -> np.ndarray:
-    types = frame.schema.dtypes()
-    # A column of nothing but nulls has an unknown type.
-    if not all(dtype.is_numeric() or dtype in (nw.Boolean, nw.Unknown) for dtype in types):
-        return np.array(frame.rows(), dtype=object).reshape(frame.shape)
-    single = all(dtype == nw.Float32 for dtype in types)
-    return frame.select(nw.all().cast(nw.Float32 if single else nw.Float64)).to_numpy()
+def _frame_cells(frame: Any) -> np.ndarray:
+    if is_polars(frame) and len(types := set(frame.dtypes)) == 1 and types.pop().is_float():
+        return frame.to_numpy()
+    series = list(map(plain, all_series(frame)))
+    floats = [part for part in map(floats_in, series) if part is not None]
+    if floats and len(floats) == len(series):
+        return np.column_stack(floats)
+    cells = np.empty(frame.shape, object)
+    for j, part in enumerate(series):
+        cells[:, j] = np.fromiter(cells_in(part), object, len(cells))
+    return cells
 
 
 def as_float(cell: Any) -> float | None:
     """Return a cell of an object array as a float, NaN if missing, or None if it is no number."""
-    if isinstance(cell, Real | Decimal | np.bool_):
+    if isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
         try:
             return float(cell)
         except OverflowError:
@@ -76,7 +100,9 @@ def as_float(cell: Any) -> float | None:
 
 
 def container_kind(X: Any) -> str:
-    return "pandas" if is_pandas(X) else "polars" if is_polars(X) else "array"
+    if is_pandas(X):
+        return "pandas"
+    return "polars" if is_polars(X) else "pyarrow" if is_arrow(X) else "array"
 
 
 def build_container(kind: str, values: np.ndarray, rows: Labels, columns: Labels) -> Any:
@@ -85,7 +111,15 @@ def build_container(kind: str, values: np.ndarray, rows: Labels, columns: Labels
         import pandas
 
         return pandas.DataFrame(values, index=rows, columns=columns, copy=False)
-    if kind == "polars":
-        names = None if columns is None else [str(label) for label in columns]
-        return nw.from_numpy(values, names, backend="polars").to_native()
-    return values
+    if kind == "array":
+        return values
+    names = [f"column_{j}" for j in range(values.shape[1])] if columns is None else columns
+    if kind == "pyarrow":
+        import pyarrow
+
+        return pyarrow.table(list(np.ascontiguousarray(values.T)), list(map(str, names)))
+    import polars
+
+    frame = polars.from_numpy(values, orient="row")
+    frame.columns = list(map(str, names))  # the constructor would replace an empty name
+    return frame

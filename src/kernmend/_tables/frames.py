@@ -7,30 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from kernmend._tables.containers import is_pandas
-from kernmend._tables.kinds import Column, TypedTable, series_at
+from kernmend._tables.containers import frame_of, is_pandas, is_polars, labels_of
+from kernmend._tables.kinds import Column, TypedTable
+from kernmend._tables.series import all_series, floats_in, plain, series_at, taken, with_cells
 from kernmend._tables.times import time_like
 
 
-def with_fills(typed: TypedTable, filled: np.ndarray) -> Any:
-    """Return a copy of the input with its holes taken from `filled`, which must be legal."""
-    if typed.frame is None:
-        return typed.table.wrap(filled)
-    holes = np.isnan(typed.table.values)
-    fill = _filled_pandas if is_pandas(typed.frame) else _filled_polars
-    parts = [series_at(typed.frame, j) for j in range(len(typed.columns))]
-    for k, j in enumerate(typed.positions):
-        parts[j] = fill(parts[j], typed.columns[j], holes[:, k], filled[:, k])
-    if not is_pandas(typed.frame):
-        return type(typed.frame)(parts)
-    import pandas
+def with_fills(typed: TypedTable, filled: np.ndarray, *, empty: float = np.nan) -> Any:
+    """Return a copy of the input with its holes taken from `filled`, which must be legal.
 
-    frame = pandas.DataFrame({j: part.reset_index(drop=True) for j, part in enumerate(parts)})
-    frame.index, frame.columns, frame.attrs = (
-        typed.frame.index,
-        typed.frame.columns,
-        typed.frame.attrs,
-    )
+    A NaN in `filled` leaves its hole. Columns of numbers that are unused because nothing is
+    observed in them get `empty`.
+    """
+    if typed.frame is None:
+        return for_all_columns(typed, filled, empty)
+    frame = typed.frame if typed.source is None else typed.source
+    places = range(len(typed.columns)) if typed.places is None else typed.places
+    holes = typed.used_holes() & ~np.isnan(filled)
+    changed = {}
+    for k in np.flatnonzero(holes.any(axis=0)).tolist():
+        rows, column, j = np.flatnonzero(holes[:, k]), typed.used[k], places[typed.positions[k]]
+        cells = _cells(column, filled[rows, k])
+        changed[j] = with_cells(series_at(frame, j), rows, cells, column.dtype)
+    for j in () if np.isnan(empty) else typed.empty:
+        rows, series = np.flatnonzero(typed.holes()[:, j]), series_at(frame, places[j])
+        if len(rows) == len(series) or (len(rows) and floats_in(plain(series)) is not None):
+            changed[places[j]] = with_cells(series, rows, [float(empty)] * len(rows), None)
+    return _with_series(frame, changed)
+
+
+def _with_series(frame: Any, changed: dict[int, Any]) -> Any:
+    if is_pandas(frame):
+        result = frame.reset_index(drop=True)  # a copy; labels may repeat, so they cannot align
+        for j, part in changed.items():
+            result.isetitem(j, part.reset_index(drop=True) if hasattr(part, "index") else part)
+        result.index = frame.index
+        return result
+    if is_polars(frame):
+        parts = [changed.get(j, part) for j, part in enumerate(all_series(frame))]
+        return frame_of(frame, frame.columns, parts)
+    for j, part in changed.items():
+        frame = frame.set_column(j, frame.field(j).with_type(part.type), part)
     return frame
 
 
@@ -38,12 +55,12 @@ def with_holes(frame: Any, rows: np.ndarray, columns: np.ndarray, holes: np.ndar
     """Return these rows and columns of a frame, with the marked cells missing."""
     if is_pandas(frame):
         return frame.iloc[rows, columns].mask(holes)
-    places = [
-        [None if hole else i for i, hole in zip(rows.tolist(), h, strict=True)] for h in holes.T
+    names: Any = labels_of(frame)[1]
+    parts = [
+        taken(series_at(frame, j), np.where(hidden, None, rows).tolist())  # type: ignore[call-overload]
+        for j, hidden in zip(columns.tolist(), holes.T, strict=True)
     ]
-    return type(frame)(
-        [series_at(frame, int(j)).gather(at) for j, at in zip(columns, places, strict=True)]
-    )
+    return frame_of(frame, [names[j] for j in columns], parts)
 
 
 def with_columns(frame: Any, names: Sequence[str], cells: np.ndarray) -> Any:
@@ -51,19 +68,26 @@ def with_columns(frame: Any, names: Sequence[str], cells: np.ndarray) -> Any:
     if not len(names):
         return frame
     if not is_pandas(frame):
-        return frame.hstack(type(frame)(dict(zip(names, cells.T, strict=True))))
+        own: Any = labels_of(frame)[1]
+        return frame_of(frame, [*own, *names], [*all_series(frame), *cells.T])
     import pandas
 
     return pandas.concat([frame, pandas.DataFrame(cells, frame.index, names)], axis=1)
 
 
-def for_all_columns(typed: TypedTable, numbers: np.ndarray) -> Any:
-    """Return numbers for the used columns with the input's labels, and NaN in the unused ones."""
-    if len(typed.positions) == len(typed.columns):
+def for_all_columns(typed: TypedTable, numbers: np.ndarray, unused: float = np.nan) -> Any:
+    """Return numbers for the used columns with the input's labels, and in its order."""
+    if len(typed.positions) == len(typed.columns) and typed.source is None:
         return typed.table.wrap(numbers)
-    whole = np.full((len(numbers), len(typed.columns)), np.nan, numbers.dtype)
-    whole[:, typed.positions] = numbers
-    return replace(typed.table, column_labels=typed.frame.columns).wrap(whole)
+    labels, places = typed.labels, typed.positions
+    if typed.places is not None:
+        labels, places = labels_of(typed.source)[1], [typed.places[j] for j in places]
+    width = len(typed.columns if labels is None else labels)
+    whole = np.full((len(numbers), width), unused, numbers.dtype)
+    whole[:, places] = numbers
+    if typed.set_aside is not None:  # new rows may hold what the fitted ones lacked
+        whole[:, typed.empty] = np.where(np.isnan(typed.set_aside), unused, typed.set_aside)
+    return replace(typed.table, column_labels=labels).wrap(whole)
 
 
 def _cells(column: Column, numbers: np.ndarray) -> list[Any]:
@@ -72,50 +96,8 @@ def _cells(column: Column, numbers: np.ndarray) -> list[Any]:
     if column.kind == "time":
         return [time_like(column.example, x, column.is_daily) for x in numbers.tolist()]
     if isinstance(column.example, Decimal):
-        return [
-            Decimal(f"{x:.{max(-int(column.example.as_tuple().exponent), 0)}f}") for x in numbers
-        ]
+        places = max(-int(column.example.as_tuple().exponent), 0)
+        return [Decimal(f"{x:.{places}f}") for x in numbers]
     if column.kind == "real":
         return numbers.tolist()
     return list(map(bool if column.kind == "boolean" else int, numbers))
-
-
-def _filled_pandas(series: Any, column: Column, holes: np.ndarray, numbers: np.ndarray) -> Any:
-    import pandas
-
-    is_float = column.kind == "real" and column.example is None
-    if is_float and (series.dtype.kind != "f" or isinstance(series.dtype, np.dtype)):
-        if series.dtype.kind in "iub" and not holes.any():
-            return series
-        return pandas.Series(numbers.astype(series.dtype if series.dtype.kind == "f" else float))
-    if not holes.any():
-        return series
-    fills, dtype = _cells(column, numbers[holes]), series.dtype
-    # In a few new rows, pandas gives a column with holes a type of its own choosing.
-    if holes.all() or (not is_float and dtype.kind == "f"):
-        dtype = column.dtype if hasattr(column.dtype, "kind") else None
-    if isinstance(dtype, pandas.CategoricalDtype):
-        seen = series.dropna().tolist()
-        new = [level for level in dict.fromkeys(seen + fills) if level not in dtype.categories]
-        if new:
-            dtype = pandas.CategoricalDtype([*dtype.categories, *new], dtype.ordered)
-    cells = series.to_numpy(object, copy=True)
-    cells[holes] = fills
-    if column.kind == "integer" and series.dtype.kind == "f" and (cells % 1).any():
-        dtype = series.dtype
-    return pandas.Series(cells.tolist(), dtype=dtype)
-
-
-def _filled_polars(series: Any, column: Column, holes: np.ndarray, numbers: np.ndarray) -> Any:
-    import polars
-
-    if not holes.any():
-        return series
-    cells = polars.Series(_cells(column, numbers[holes]))
-    if holes.all():
-        known = isinstance(column.dtype, polars.DataType)
-        return (cells.cast(column.dtype) if known else cells).alias(series.name)
-    if column.kind == "real" and series.dtype.is_integer():
-        series = series.cast(polars.Float64)
-    both = polars.concat([series, cells.cast(series.dtype)])
-    return both.gather(np.where(holes, len(series) + np.cumsum(holes) - 1, np.arange(len(series))))

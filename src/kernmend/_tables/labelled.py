@@ -3,8 +3,11 @@
 import os
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+
+from kernmend._tables.containers import build_container
 
 
 class LabelledSparse(sparse.csr_array):
@@ -34,7 +37,7 @@ def with_labels(
 
 
 def unwrapped(X: Any, name: str) -> Any:
-    """Return the labelled table inside an AnnData or a `kernmend.io.Dataset`, or else `X`."""
+    """Return the labelled table in an AnnData, a LazyFrame or a `Dataset`, or else `X`."""
     if isinstance(X, str | os.PathLike):
         raise ValueError(
             f"{name} must be a 2-D table, not the name of a file; "
@@ -45,6 +48,8 @@ def unwrapped(X: Any, name: str) -> Any:
             f"{name} must be a 2-D table, not a whole .npz file; pass one of its arrays "
             f"({', '.join(X.files[:8])}), or for a saved result kernmend.load(path)"
         )
+    if nw.dependencies.is_polars_lazyframe(X):
+        return X.collect()
     if hasattr(type(X), "labelled"):
         return X.labelled()
     if not hasattr(type(X), "obs_names"):
@@ -52,4 +57,6 @@ def unwrapped(X: Any, name: str) -> Any:
     if (cells := getattr(X, "X", None)) is None:
         raise ValueError(f"{name}.X is empty; pass one of its layers or of its obsm tables")
     cells = cells.to_memory() if hasattr(cells, "to_memory") else cells
-    return with_labels(cells, X.obs_names, X.var_names) if sparse.issparse(cells) else X.to_df()
+    if sparse.issparse(cells):
+        return with_labels(cells, X.obs_names, X.var_names)
+    return build_container("pandas", np.asarray(cells), X.obs_names, X.var_names)

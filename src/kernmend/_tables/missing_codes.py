@@ -1,51 +1,47 @@
-"""Find numbers such as -99.99 that stand for a missing cell."""
+"""Find numbers such as -99.99 that almost surely stand for a missing cell."""
 
-import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-
-from kernmend._core.errors import DataWarning, warn
-
-if TYPE_CHECKING:
-    from kernmend._tables.table import Table
+from scipy import sparse
 
 _NINES = [
     float(f"{'9' * digits}{tail}")
     for digits in range(1, 10)
     for tail in (".9", ".99", ".999", ".9999", "9", "8", "7")
 ]
-_USUAL = [*_NINES, 999.25, 777, 888, 7777, 8888, 32767, 32768, 65535, 2**31 - 1, 2**31]
-_USUAL += [1e20, 1e30, 1e32, 1e35, 1e36, 1e37, 9.96921e36, 1e38, 3.4028235e38]
-_USUAL += [float(np.float32(code)) for code in _USUAL if not 2**24 < code < 2**32]
-_USUAL_CODES = np.unique([*_USUAL, *(-code for code in _USUAL), -9])
+_REPEATS = [float(digit * count) for digit in "78" for count in range(2, 8)]
+_LIMITS = [32767, 65535, 2**31 - 1, 1e20, 1e30, 1e32, 1e35, 1e36, 1e37, 9.96921e36, 1e38]
+_POSITIVE = [code for code in _NINES if code > 10] + _REPEATS + _LIMITS + [3.4028235e38]
+_NEGATIVE = [*_POSITIVE, 7, 8, 9, 9.99, 9.999, 111, 555, 666, 999.25, 32768, 2**31]
+_CODES = np.array([*_POSITIVE, *(-code for code in _NEGATIVE)], float)
+_ROUNDED = _CODES[(abs(_CODES) < 2**24) | (abs(_CODES) > 2**32)].astype(np.float32)
+_CODES = np.unique([*_CODES, *_ROUNDED.astype(float)])
 
-# How far a value must lie from the others, in units of their range.
-_USUAL_GAP = 3.0  # for a usual code that repeats
-_NEGATIVE_GAP = 0.5  # for a usual code below a column that is otherwise never negative
-_DEEP_GAP = 0.1  # for a usual code from _DEEP down that occurs _SEVERAL times
-_ODD_GAP = 10.0  # for other values, a lone code, or one above a long tail (Adult's 99999)
-_LONE_FROM = 999
-_DEEP = -97
-_SEVERAL, _OFTEN = 3, 6
-_FEWEST_BESIDE_NINE = 20  # cells; fewer whole numbers are often all positive by chance
-_WIDEST_SCALE = 10  # of answers or categories, as opposed to amounts
-_FEWEST_ROWS = 4
-_FEWEST_DISTINCT = 4
-_SAMPLE_ROWS, _SAMPLE_COLUMNS = 64, 2048
+# The other values reach at most this share of the way from zero to a negative or positive code.
+_REACH = np.array([[0.75], [0.25]])
+# Any other positive code lies this many of their ranges away, or ten times that beside a long tail.
+_FAR = 10.0
+_LEAST_ANSWER, _GREATEST_ANSWER = -3, 12
+_FEWEST_OTHERS = 3
+_MANY = 5  # cells with one code, which no longer happens by chance in a wide table
+_AMOUNT = re.compile(r"price|cost|fee|fare|amount|usd|eur\b|gbp|[$€£]", re.IGNORECASE)
 # Steps of the golden ratio do not fall in with a period in the rows.
-_SAMPLE_PLACES = np.arange(_SAMPLE_ROWS) * 0.618034 % 1
-_MOST_EXAMINED = 8
+_SAMPLE_PLACES = np.arange(64) * 0.618034 % 1
+_MOST_NAMED = 200
 _CELLS_PER_SCAN = 2**16  # Both ends are found while a chunk is in the cache.
 _FOLDED_WIDTH = 1024
 
 
-class _Code(NamedTuple):
-    value: np.floating
+class _Outliers(NamedTuple):
+    """The usual codes at one end of a column. If not `is_sure`, it takes more to tell."""
+
     column: int
-    n_cells: int
-    others: tuple[float, float]
+    codes: list[Any]
+    count: int
+    is_sure: bool
 
 
 def column_ends(values: np.ndarray) -> np.ndarray:
@@ -65,122 +61,165 @@ def column_ends(values: np.ndarray) -> np.ndarray:
     return np.array([np.fmin.reduce(remaining), np.fmax.reduce(remaining)])
 
 
-def warn_of_missing_codes(table: "Table", ends: np.ndarray) -> None:
-    """Warn of a value far outside the rest of its column. `ends` are those of the stored cells."""
-    if table.shape[0] < _FEWEST_ROWS:
+def is_code(values: np.ndarray) -> np.ndarray:
+    return np.asarray(_CODES.take(_CODES.searchsorted(values), mode="clip") == values)
+
+
+def spelled(code: Any) -> str:
+    return str(code).removesuffix(".0")
+
+
+def refuse_missing_codes(
+    values: Any, ends: np.ndarray, fitted: np.ndarray | None, name_column: Callable[[int], str]
+) -> None:
+    """Refuse a table with codes. `ends` are those of its columns, or of all cells if it is sparse.
+
+    `fitted` holds the ends of the table that new rows are compared with.
+    """
+    if not (is_suspect := is_code(ends)).any():
         return
+    is_suspect &= ends * [[-1], [1]] > 0
+    is_sparse = sparse.issparse(values)
+    cells = values.data[:, None] if is_sparse else values
+    if fitted is None:
+        fitted = np.full(ends.shape, np.nan)
+    elif is_sparse:
+        fitted = np.array([[np.fmin.reduce(fitted[0])], [np.fmax.reduce(fitted[1])]])
+    fitted = np.broadcast_to(fitted, ends.shape)
     with np.errstate(all="ignore"):
-        suspects = _sparse_suspects if table.is_sparse else _dense_suspects
-        found = [code for j, cells in suspects(table, ends) for code in _codes_in(cells, j)]
-    if not found:
+        found = [
+            outliers
+            for j in _suspects(cells, ends, is_suspect)
+            for outliers in _outliers_in(cells[:, j], fitted[:, j], j, name_column(j))
+        ]
+    if not (codes := _sure_codes(found, ends)):
         return
-    first = found[0]
-    spelled = dict.fromkeys(str(code.value).removesuffix(".0") for code in found)
-    more = sorted({code.column for code in found} - {first.column})
-    also = f" So it is with {', '.join(map(table.name_column, more))}." if more else ""
-    warn(
-        f"{next(iter(spelled))} lies far outside the other values of "
-        f"{table.name_column(first.column)} ({first.others[0]:.4g} to {first.others[1]:.4g}), in "
-        f"{first.n_cells:,} of its cells.{also} It is taken as a number. If it stands for a "
-        f"missing cell, replace it by NaN or pass {' '.join(f'--missing {s}' for s in spelled)}",
-        DataWarning,
+    found = [outliers for outliers in found if codes.intersection(outliers.codes)]
+    codes = codes.union(*(outliers.codes for outliers in found))
+    columns = sorted({outliers.column for outliers in found})
+    if is_sparse:
+        columns = np.unique(values.indices[np.isin(values.data, list(codes))]).tolist()
+    names = ", ".join(map(name_column, columns[:_MOST_NAMED]))
+    more = f" and {len(columns) - _MOST_NAMED:,} more" if len(columns) > _MOST_NAMED else ""
+    words = [spelled(code) for code in sorted(codes)]
+    raise ValueError(
+        f"{', '.join(words)} {'look like codes' if words[1:] else 'looks like a code'} for a "
+        f"missing cell in {names}{more}, far outside the other values. Make such cells NaN "
+        f"({' '.join(f'--missing {word}' for word in words)}). If they are real values, pass "
+        "check_input=False (--no-check-input)"
     )
 
 
-def warn_of_coded_entries(sizes: np.ndarray, least: float, greatest: float) -> None:
-    """Warn of a usual code in a matrix, far beyond `sizes`: its diagonal, or the other entries."""
-    ends, allowed = np.array([least, greatest]), np.fmax.reduce(np.abs(sizes))
-    for code in ends[_is_usual(ends) & (np.abs(ends) / _USUAL_GAP > allowed) & (allowed > 0)]:
-        spelled = str(sizes.dtype.type(code)).removesuffix(".0")
-        warn(
-            f"The entry {spelled} lies far outside the rest of the matrix, and is taken as a "
-            f"number. If it stands for an unknown entry, replace it by NaN or pass "
-            f"--missing {spelled}",
-            DataWarning,
-        )
+def _suspects(cells: np.ndarray, ends: np.ndarray, is_suspect: np.ndarray) -> list[int]:
+    """Return the columns that end in a code, unless a sample shows other values close to it."""
+    columns, n = np.flatnonzero(is_suspect.any(axis=0)), len(cells)
+    rows = np.arange(n) if n <= len(_SAMPLE_PLACES) else (_SAMPLE_PLACES * n).astype(np.intp)
+    sample, limits = cells[np.ix_(rows, columns)], ends[:, columns] * _REACH
+    sample[is_code(sample)] = 0
+    is_close = np.array([(sample < limits[0]).any(axis=0), (sample > limits[1]).any(axis=0)])
+    return columns[(is_suspect[:, columns] & ~is_close).any(axis=0)].tolist()
 
 
-def _is_usual(values: np.ndarray) -> np.ndarray:
-    return np.asarray(_USUAL_CODES.take(_USUAL_CODES.searchsorted(values), mode="clip") == values)
-
-
-def _is_typed(value: float) -> bool:
-    """An outlier in a few repeated rows has more digits than anyone would type."""
-    return math.isclose(value, float(f"{value:.5g}"), rel_tol=1e-7)
-
-
-def _dense_suspects(table: "Table", ends: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the few columns whose ends stand out most from a sample of their cells."""
-    n, p = table.shape
-    rows = slice(None) if n <= _SAMPLE_ROWS else (_SAMPLE_PLACES * n).astype(np.intp)
-    is_usual, columns = _is_usual(ends), np.arange(0, p, -(-p // _SAMPLE_COLUMNS))
-    sample = table.values[rows]
-    if len(columns) < p:
-        columns = np.union1d(columns, np.flatnonzero(is_usual.any(axis=0))[:_SAMPLE_COLUMNS])
-        sample, ends, is_usual = sample[:, columns], ends[:, columns], is_usual[:, columns]
-    ends = np.where(ends == 0, np.nan, ends)
-    is_out = (sample == ends[0]) | (sample == ends[1])
-    if has_usual := is_usual.any():
-        is_out |= _is_usual(sample)
-    sample = np.where(is_out, np.nan, sample)
-    low, high = np.fmin.reduce(sample), np.fmax.reduce(sample)
-    gaps = np.array([low - ends[0], ends[1] - high]) / (high - low)
-    promise = np.where((gaps > _ODD_GAP) & (high > low), gaps, 0)
-    if has_usual:  # These come first, also where the sample shows no other value.
-        least = np.where(ends <= _DEEP, _DEEP_GAP, np.where(ends < 0, _NEGATIVE_GAP, _USUAL_GAP))
-        promise[is_usual & ~(gaps <= least)] = np.inf
-    if not promise.any():
-        return
-    for k in np.sort(np.argsort(-promise.max(axis=0), kind="stable")[:_MOST_EXAMINED]):
-        cells = table.values[:, columns[k]]
-        sides = np.flatnonzero(promise[:, k])
-        odd = [end for end in ends[sides, k] if _is_typed(end) or end in cells[rows]]
-        if is_usual[sides, k].any() or any((cells == end).sum() > 1 for end in odd):
-            yield int(columns[k]), cells
-
-
-def _sparse_suspects(table: "Table", ends: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the stored cells of the columns that hold the table's two ends."""
-    data, indices = table.values.data, table.values.indices
-    for end in np.unique(ends[_is_usual(ends)]):
-        for j in np.unique(indices[data == end][:_SAMPLE_ROWS])[:2].tolist():
-            cells = data[indices == j]
-            has_zeros = table.implicit == "zero" and len(cells) < table.shape[0]
-            yield j, np.append(cells, np.zeros(int(has_zeros) * len(cells), cells.dtype))
-
-
-def _codes_in(cells: np.ndarray, column: int) -> Iterator[_Code]:
+def _outliers_in(
+    cells: np.ndarray, fitted: np.ndarray, column: int, name: str
+) -> Iterator[_Outliers]:
     values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-    is_usual = _is_usual(values)
-    is_plain = ~is_usual
-    for end in (0, -1):  # Zero is never a code: many counts and amounts are mostly zero.
-        is_plain[end] &= counts[end] == 1 or values[end] == 0
-    for end in (0, -1):
-        is_other = is_plain.copy()
-        # The other end counts among the others, unless it too lies far out.
-        is_other[~end] |= not is_usual[~end]
-        if is_other.sum() < 2 or is_plain[end] or values[end] == 0:
-            continue
-        low, high = map(float, values[is_other][[0, -1]])
-        usual_count = counts[is_other].max()
-        is_varied = is_other.sum() >= _FEWEST_DISTINCT
-        is_spread = is_varied and 2 * usual_count < counts[is_other].sum()
-        has_tail = 2 * usual_count >= counts[is_other].sum() and high - low > _WIDEST_SCALE
-        for k in np.flatnonzero(values < low if end == 0 else values > high):
-            value = float(values[k])
-            if not is_usual[k]:
-                is_likely = is_spread and (_is_typed(value) or counts[k] >= _OFTEN)
-                least = _ODD_GAP if is_likely else np.inf
-            elif value <= _DEEP and counts[k] > 1:
-                least = _DEEP_GAP if counts[k] >= _SEVERAL else _NEGATIVE_GAP
-            elif value < 0 <= low and (
-                value <= _DEEP or counts[k] > 1 or counts.sum() > _FEWEST_BESIDE_NINE
-            ):
-                least = _NEGATIVE_GAP
-            elif counts[k] > 1:
-                least = _ODD_GAP if has_tail else _USUAL_GAP
+    usual, is_new = is_code(values), not np.isnan(fitted[0])
+    if is_new:
+        usual &= (values < fitted[0]) | (values > fitted[1])
+    runs = (
+        np.logical_and.accumulate(usual & (values < 0)),
+        np.logical_and.accumulate((usual & (values > 0))[::-1])[::-1],
+    )
+    for side, run in enumerate(runs):
+        # The inner codes of a run may be true values, as in ages of 98 and 99 beside 999.
+        for inner in sorted(values[run].tolist(), key=abs):
+            is_out = run & (abs(values) >= abs(inner))
+            is_other = ~is_out & ~runs[1 - side]
+            others = np.append(values[is_other], fitted[: 2 * is_new])
+            if (others / inner > _REACH[side]).any():
+                continue
+            codes, count = values[is_out], int(counts[is_out].sum())
+            if is_new:
+                verdict = _judge_new(codes, others, count)
             else:
-                least = _ODD_GAP if value < 0 or value >= _LONE_FROM or is_spread else np.inf
-                least *= _ODD_GAP if has_tail else 1
-            if max(low - value, value - high) > least * (high - low):
-                yield _Code(values[k], column, int(counts[k]), (low, high))
+                verdict = _judge(codes, counts[is_out], others, counts[is_other])
+            if verdict is not None and not (side and inner < 1e5 and _AMOUNT.search(name)):
+                yield _Outliers(column, list(codes), count, verdict)
+                break
+
+
+def _are_answers(others: np.ndarray) -> bool:
+    """Whether these distinct values could be those of a scale, such as 1 to 5."""
+    low, high = others.min(), others.max()
+    is_small = _LEAST_ANSWER <= low <= 1 and low < high <= _GREATEST_ANSWER
+    return bool(is_small and not (others % 1).any())
+
+
+def _judge(
+    codes: np.ndarray, repeats: np.ndarray, others: np.ndarray, counts: np.ndarray
+) -> bool | None:
+    """Return True for sure codes, False for what could be codes, and None for values."""
+    if len(others) < 2 or counts.sum() < _FEWEST_OTHERS:
+        return None if 0 < codes[0] < 100 and len(others) else False
+    low, high, count = others[0], others[-1], repeats.sum()
+    gap = max(low - codes[-1], codes[0] - high) / (high - low)
+    if _are_answers(others) and len(others) >= 0.6 * (high - low + 1):
+        return (
+            None
+            if abs(codes).min() < 100 and (codes > 0).all() and (codes % 1).any()
+            else count > 1
+        )
+    if codes[0] > 0:
+        median = others[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
+        has_tail = high - median > _FAR * (median - low)
+        end_in_nine = np.isin(np.round(others * 100) % 1000, (900, *range(99, 1000, 100)))
+        if codes[0] < 100 or gap < 1 or end_in_nine.mean() > 0.5:  # as prices do
+            return None
+        return bool(repeats.max() > 1 and gap >= (_FAR * _FAR if has_tail else _FAR))
+    if codes[0] > -10:
+        is_telling = codes[0] <= -9 and repeats.max() >= _MANY and counts.sum() >= 4 * _MANY
+        return bool(is_telling) if low >= 0 else None
+    is_telling = codes[0] <= -99 and repeats.max() > 1
+    if low >= 0:
+        return bool(is_telling or repeats.max() >= _MANY)
+    return bool(is_telling and gap * repeats.max() >= 0.9) if gap > 0.1 else None
+
+
+def _judge_new(codes: np.ndarray, others: np.ndarray, count: int) -> bool | None:
+    """The same for new rows. They may come one at a time, so one negative code is enough."""
+    low, high = others.min(), others.max()
+    gap = max(low - codes[-1], codes[0] - high) / (high - low)
+    if codes[0] < 0:
+        is_sure = (_are_answers(others) and low >= 0) or (
+            codes[0] <= -99 and (low >= 0 or gap > 0.3)
+        )
+        return True if is_sure else None
+    is_out = (_are_answers(others) and low == 1) or (codes[0] > 100 and gap >= _FAR * _FAR)
+    return count > 1 if is_out else None
+
+
+def _sure_codes(found: list[_Outliers], ends: np.ndarray) -> set[Any]:
+    """One far-out cell is a typo. The same negative code in several columns is none."""
+    holders: dict[Any, list[_Outliers]] = {}
+    for outliers in found:
+        for code in outliers.codes:
+            holders.setdefault(code, []).append(outliers)
+    plain_ends = ends[~is_code(ends) & (ends == np.round(ends))]
+    sure = set()
+    for code, among in holders.items():
+        if not any(outliers.is_sure for outliers in among) and (code > -99 or len(among) < 2):
+            continue
+        # Among many columns that end near a code, a few end on it by chance.
+        rivals = np.count_nonzero(abs(plain_ends - code) < abs(code) / 2) * (code % 1 == 0)
+        if rivals <= 3 * len(among) or any(o.is_sure and o.count >= _MANY for o in among):
+            sure.add(code)
+    return sure
+
+
+def warn_of_coded_entries(sizes: np.ndarray, least: float, greatest: float) -> None:
+    """Refuse a code in a matrix, far beyond `sizes`: its diagonal, or the other entries."""
+    ends, allowed = np.array([least, greatest]), np.fmax.reduce(np.abs(sizes))
+    for code in ends[is_code(ends) & (np.abs(ends) / 3 > allowed) & (allowed > 0)]:
+        word = spelled(sizes.dtype.type(code))
+        raise ValueError(f"{word} looks like a code. Make such entries NaN (--missing {word})")

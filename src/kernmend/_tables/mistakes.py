@@ -1,32 +1,36 @@
-"""Tables that are legal, but almost surely not what the user meant."""
+"""Long tables, which list the cells of the table that the user means."""
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
-from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from itertools import permutations
 
 import numpy as np
 
-from kernmend._core.errors import DataWarning, warn
-
-if TYPE_CHECKING:
-    from kernmend._tables.table import Table
-
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?ids?|id[\W_].*|uuid|identifier)|.*[a-z]I[Dd]")
-_KEY_NAME = re.compile(
-    r"(user|item|movie|product|customer|source|target|row|col|column)([\W_]?id)?|from|to|[ij]",
-    re.IGNORECASE,
+MOST_LONG_COLUMNS = 4  # two keys, a value and a time
+_FEWEST_ROWS, _MOST_ROWS = 4, 8192
+_MOST_RELISTED = 0.2  # share of the rows: a film can be rated twice
+_FULLEST_LIST = 0.25  # Rows and columns that fill more of their rectangle are a grid.
+
+
+def _named(words: str) -> re.Pattern[str]:
+    return re.compile(rf"({words})([\W_]?(id|name))?", re.IGNORECASE)
+
+
+# Only names tell a list of cells from a grid of measurements, or from patients and their visits.
+_KEY_NAMES = (
+    (
+        _named("user|customer|reviewer|rater|member|u"),
+        _named("item|movie|film|product|book|song|track|artist|business|anime|game|isbn"),
+    ),
+    (_named("source|src|from"), _named("target|dst|to")),
+    (_named("sample|cell|document|doc"), _named("gene|protein|word|term")),
+    (_named(".*"), _named("variable|feature|attribute")),
 )
-_ROW_NAME = re.compile("user|customer|source|from|row", re.IGNORECASE)
-MOST_LONG_COLUMNS = 6  # two keys, a value, and a few extras such as a time
-_FEWEST_LONG_ROWS = 4
-_FIRST_LOOK = 64  # rows; most tables repeat a pair among these
-_MOST_RELISTED = 0.2  # share of the rows, where the names are evidence: a film can be rated twice
-_MOST_BESIDE_IDS = 2  # With more columns, a subject and a visit are those of a row of measurements.
-_KEY_BLOCKS, _KEY_BLOCK_ROWS = 4, 2048
-_TELLING_COLLISIONS = 10  # Unrelated columns avoid this many equal pairs once in 20,000 tables.
-_MOST_DISTINCT = 0.7  # share of a key's cells, where text is the only other evidence
-_EPOCH_SECONDS = 1e8
+_ROW, _COLUMN = _named("row|i"), _named("col|column|j")
+_RATING = _named("rating|stars")
+_TIME = re.compile("time|date|^ts$", re.IGNORECASE)
 
 
 def is_id_name(name: str) -> bool:
@@ -34,67 +38,48 @@ def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name[:100]))
 
 
-def warn_of_long_table(table: "Table") -> None:
-    """Warn of a table of numbers that lists one cell of another table in each row."""
-    n, p = table.shape
-    if table.is_sparse or not 3 <= p <= MOST_LONG_COLUMNS or n < _FEWEST_LONG_ROWS:
+def refuse_long_table(values: np.ndarray, labels: Sequence[object]) -> None:
+    """Refuse a table of numbers that lists one cell of another table in each row."""
+    if not 3 <= len(labels) <= MOST_LONG_COLUMNS or len(values) < _FEWEST_ROWS:
         return
-    first = table.values[:_FEWEST_LONG_ROWS]
-    if (first == np.round(first)).all(axis=0).sum() < 2:
+    start = values[:_MOST_ROWS]
+    is_whole = (start[:_FEWEST_ROWS] % 1 == 0).all(axis=0)
+    if is_whole.sum() < 2:
         return
-    sample = table.values[_key_sample(n)]
-    is_whole = (sample == np.round(sample)).all(axis=0)
-    names = [""] * p if table.column_labels is None else [*map(str, table.column_labels)]
-    keys = {j: sample[:, j] for j in np.flatnonzero(is_whole).tolist()}
-    n_values = p - 2 - (p == 4 and is_whole[3] and sample[:, 3].min() > _EPOCH_SECONDS)
-    if (pair := find_long_keys(names, keys, n_values == 1)) is not None:
-        value = next(j for j in range(p) if j not in pair)
-        warn(describe_long_table(names, *pair, value), DataWarning)
+    names = list(map(str, labels))
+    keys = {j: start[:, j] for j in np.flatnonzero(is_whole).tolist()}
+    if (pair := find_long_keys(names, keys)) is not None:
+        raise ValueError(describe_long_table(names, *pair, _values_beside(names, pair)[0]))
 
 
-def _key_sample(n_rows: int) -> Any:
-    """Return a few runs of rows. Runs, since a long table is usually sorted by one key."""
-    if n_rows <= _KEY_BLOCKS * _KEY_BLOCK_ROWS:
-        return slice(None)
-    starts = np.linspace(0, n_rows - _KEY_BLOCK_ROWS, _KEY_BLOCKS).astype(np.intp)
-    return (starts[:, None] + np.arange(_KEY_BLOCK_ROWS)).ravel()
+def _values_beside(names: Sequence[str], pair: tuple[int, ...]) -> list[int]:
+    return [j for j, name in enumerate(names) if j not in pair and not _TIME.search(name)]
 
 
 def find_long_keys(
     names: Sequence[str],
     candidates: dict[int, np.ndarray],
-    has_one_value: bool,
+    has_one_value: bool = True,
     text: Collection[int] = (),
 ) -> tuple[int, int] | None:
-    """Return two columns that each repeat, but not together, if that is no chance."""
-    for first, second in combinations(candidates, 2):
-        are_named = all(
-            is_id_name(names[j]) or _KEY_NAME.fullmatch(names[j]) for j in (first, second)
-        )
-        are_named &= len(names) - 2 <= _MOST_BESIDE_IDS or any(
-            _KEY_NAME.fullmatch(names[j]) for j in (first, second)
-        )
-        if not (are_named or (has_one_value and second <= 2)):
+    """Return two columns that are named as keys, and each repeat, but seldom together."""
+    for pair in permutations(candidates, 2):
+        first, second = (names[j][:100] for j in pair)
+        if len(beside := _values_beside(names, pair)) != 1:
             continue
-        least_distinct = 1 - _MOST_RELISTED * are_named
-        start = [candidates[j][:_FIRST_LOOK].tolist() for j in (first, second)]
-        if len(set(zip(*start, strict=True))) < least_distinct * len(start[0]):
-            continue
-        (_, rows, per_row), (_, columns, per_column) = (
-            np.unique(candidates[j], return_inverse=True, return_counts=True)
-            for j in (first, second)
+        are_keys = any(a.fullmatch(first) and b.fullmatch(second) for a, b in _KEY_NAMES)
+        are_keys |= (
+            is_id_name(first) and is_id_name(second) and bool(_RATING.match(names[beside[0]]))
         )
-        n, sizes = len(rows), (len(per_row), len(per_column))
-        # Patients and their hospitals make no more pairs than there are patients.
+        if not are_keys and not (_ROW.fullmatch(first) and _COLUMN.fullmatch(second)):
+            continue
+        rows, columns = (np.unique(candidates[j], return_inverse=True)[1] for j in pair)
+        n, sizes = len(rows), (rows.max() + 1, columns.max() + 1)
         n_pairs = len(np.unique(rows * n + columns))
-        if n_pairs == max(sizes) or n_pairs < least_distinct * n:
-            continue
-        collisions = (per_row @ (per_row - 1) / n) * (per_column @ (per_column - 1) / n) / 2
-        has_text = (first in text or second in text) and max(sizes) <= _MOST_DISTINCT * n
-        is_full_grid = n == sizes[0] * sizes[1] > _FEWEST_LONG_ROWS
-        is_telling = has_text or is_full_grid or collisions >= _TELLING_COLLISIONS
-        if are_named or is_telling:
-            return (second, first) if _ROW_NAME.match(names[second]) else (first, second)
+        # Patients and their hospitals make no more pairs than there are patients.
+        is_list = n_pairs > max(sizes) and n_pairs >= (1 - _MOST_RELISTED) * n
+        if is_list and (are_keys or n_pairs <= _FULLEST_LIST * sizes[0] * sizes[1]):
+            return pair[0], pair[1]
     return None
 
 
@@ -103,6 +88,7 @@ def describe_long_table(names: Sequence[str], *positions: int) -> str:
     row, column, value = (names[j] or str(j + 1) for j in positions)
     return (
         f"This looks like a long table, which lists one cell in each row: {row!r} and "
-        f"{column!r} say where it belongs. Its rows are taken as they stand. To pivot it, pass "
-        f"--long {row},{column},{value} or, in Python, call kernmend.io.from_long"
+        f"{column!r} say where {value!r} belongs. Pivot it with kernmend.io.from_long "
+        f"(--long {shlex.quote(f'{row},{column},{value}')}). To take its rows as they stand, "
+        "pass check_input=False (--no-check-input)"
     )

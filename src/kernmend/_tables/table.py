@@ -12,8 +12,8 @@ from kernmend._core.options import check_choice, check_flag
 from kernmend._tables import containers
 from kernmend._tables.containers import Labels
 from kernmend._tables.labelled import LabelledSparse, unwrapped
-from kernmend._tables.missing_codes import column_ends, warn_of_missing_codes
-from kernmend._tables.mistakes import warn_of_long_table
+from kernmend._tables.missing_codes import column_ends, refuse_missing_codes
+from kernmend._tables.mistakes import refuse_long_table
 
 _CELLS_PER_SCAN = 2**20
 
@@ -82,24 +82,40 @@ def as_table(
     implicit: str = "zero",
     name: str = "X",
     check_input: bool = True,
+    fitted_ends: np.ndarray | None = None,
     warns: bool = True,
 ) -> Table:
     """Check a data table. Dense values come back read-only and C-contiguous.
 
     `dtype=None` keeps float32 and gives float64 otherwise. Sparse input is made dense unless
     `keep_sparse` is set. What is almost surely a mistake is refused, unless `check_input` is off.
+    New rows are judged beside `fitted_ends`, the `ends_of` the fitted table.
     """
-    check_input = check_flag("check_input", check_input) and warns
     table = as_raw_table(X, dtype=dtype, keep_sparse=keep_sparse, implicit=implicit, name=name)
+    return checked(table, name, warns and check_input, fitted_ends)[0]
+
+
+def checked(
+    table: Table, name: str, check_input: bool, fitted_ends: np.ndarray | None
+) -> tuple[Table, np.ndarray]:
+    """Do what `as_table` adds to `as_raw_table`. Return the table and its `ends_of`."""
     if not table.is_sparse:
         table = replace(table, values=_read_only(table.values))
-    cells = table.values.data[:, None] if table.is_sparse else table.values
-    if cells.size and np.isinf(ends := column_ends(cells)).any():
+    if np.isinf(ends := ends_of(table)).any():
         _reject_infinity(table, name)
-    if cells.size and check_input:
-        warn_of_missing_codes(table, ends)
-        warn_of_long_table(table)
-    return table
+    if check_flag("check_input", check_input):
+        if fitted_ends is not None and fitted_ends.shape[1] not in (1, table.shape[1]):
+            fitted_ends = None  # the caller refuses the width
+        refuse_missing_codes(table.values, ends, fitted_ends, table.name_column)
+        if table.column_labels is not None and not table.is_sparse and fitted_ends is None:
+            refuse_long_table(table.values, table.column_labels)
+    return table, ends
+
+
+def ends_of(table: Table) -> np.ndarray:
+    """Return two rows: the least and greatest value of each column, or of all that are stored."""
+    cells = table.values.data[:, None] if table.is_sparse else table.values
+    return column_ends(cells) if cells.size else np.full((2, 1), np.nan)
 
 
 def as_raw_table(

@@ -4,11 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from kernmend._tables.containers import is_arrow
 from kernmend._tables.kinds import Column, TypedTable, as_typed_table
-from kernmend._tables.table import Table, as_table
+from kernmend._tables.labelled import unwrapped
+from kernmend._tables.table import Table, as_table, ends_of
 
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
 
@@ -32,27 +35,41 @@ def checked_table(
     estimator: BaseEstimator, X: Any, *, reset: bool, implicit: str = "zero", **options: Any
 ) -> Table:
     """Check X, and record its features (`reset`) or compare them with those of the fit."""
-    read = lambda: TypedTable(as_table(X, implicit=implicit, **options), ())  # noqa: E731
-    return _checked(estimator, X, reset, read).table
+    ends = None if reset else getattr(estimator, "_fitted_ends", None)
+    options |= {"implicit": implicit, "fitted_ends": ends, "check_input": _checks(estimator)}
+    table = _checked(estimator, X, reset, lambda X: TypedTable(as_table(X, **options), ())).table
+    if reset:
+        estimator._fitted_ends = ends_of(table)
+    return table
 
 
 def checked_typed_table(
-    estimator: BaseEstimator, X: Any, *, reset: bool, implicit: str, like: Sequence[Column] | None
+    estimator: BaseEstimator, X: Any, *, reset: bool, like: Sequence[Column] | None, **options: Any
 ) -> TypedTable:
     """The same for a table that may hold text, with the columns of the fit as `like`."""
-    # Columns in another order would otherwise be refused for their cells, not for their names.
-    if like is not None and hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):
-        validate_data(estimator, X, reset=False, skip_check_array=True)
-    return _checked(estimator, X, reset, lambda: as_typed_table(X, like=like, implicit=implicit))
+    options |= {"like": like, "check_input": _checks(estimator)}
+    return _checked(estimator, X, reset, lambda X: as_typed_table(X, **options))
+
+
+def _checks(estimator: BaseEstimator) -> bool:
+    return getattr(estimator, "check_input", True)
 
 
 def _checked(
-    estimator: BaseEstimator, X: Any, reset: bool, read: Callable[[], TypedTable]
+    estimator: BaseEstimator, X: Any, reset: bool, read: Callable[[Any], TypedTable]
 ) -> TypedTable:
     if not reset:
         check_is_fitted(estimator)
+    X = unwrapped(X, "X")
+    names = None if reset else getattr(estimator, "feature_names_in_", None)
+    if names is not None and is_arrow(X) and sorted(X.column_names) == sorted(names):
+        X = X.select(list(names))
+    shape = getattr(X, "shape", ())
+    if is_compared := not reset and len(shape) == 2 and 0 not in shape:
+        # Columns in another order would otherwise be refused for their cells, not their names.
+        validate_data(estimator, X, reset=False, skip_check_array=True)
     try:
-        typed = read()
+        typed = read(X)
     except (TypeError, ValueError) as ours:
         # Callers match on scikit-learn's wording, and only ours names the cell.
         try:
@@ -61,6 +78,7 @@ def _checked(
         except (TypeError, ValueError) as theirs:
             raise type(ours)(f"{ours}. {theirs}") from None
         raise
-    named = X if typed.table.column_labels is not None else typed.table.values
-    validate_data(estimator, named, reset=reset, skip_check_array=True)
+    if not is_compared:
+        shaped = X if shape else np.empty((0, len(typed.columns) or typed.table.shape[1]))
+        validate_data(estimator, shaped, reset=reset, skip_check_array=True)
     return typed
