@@ -1,6 +1,7 @@
 """The options of all commands, by their names in the library.
 
 No flag has a default here: one that is not given is not passed on, so the library's own holds.
+The parser adds that to the help.
 """
 
 import argparse
@@ -53,7 +54,7 @@ def _value(kind: Any, metavar: Any, help: str, **more: Any) -> dict[str, Any]:
 
 
 def _choice(choices: str, help: str) -> dict[str, Any]:
-    """The first choice is the default."""
+    """For an option of the command alone, whose first choice is the default."""
     return {"choices": choices.split(), "help": f"{help} (default: {choices.split()[0]})"}
 
 
@@ -79,6 +80,9 @@ READING: Flags = {
     "missing": _value(
         str, "TEXT", "another spelling of a missing cell; repeatable", action="append"
     ),
+    "not_missing": _value(str, "TEXT", "a word such as NA that is a category", action="append"),
+    "date_format": _value(str, "FORMAT", "how dates are spelled, such as '%%d/%%m/%%Y'"),
+    "check_input": _toggle("refuse what is almost surely a mistake (default: on)"),
     "id_column": _value(str, "COLUMN", "name or position (from 1) of the row labels"),
     "text_columns": _value(names, "A,B", "columns that are not data", action="extend"),
     "number_columns": _value(names, "A,B", "columns that are data", action="extend"),
@@ -97,7 +101,7 @@ OUTPUT: Flags = {
         ".csv, .tsv, .libsvm (each also .gz), .xlsx, .parquet, .npy or .npz "
         "(default: CSV on standard output)",
     ),
-    "escape_formulas": _switch("in CSV, put ' before a label that starts with =, +, - or @"),
+    "escape_formulas": _toggle("in CSV, put ' before text that looks like a formula (default: on)"),
     "quiet": _switch("report only warnings and errors"),
 }
 
@@ -105,7 +109,7 @@ SHARED: Flags = {
     "plot": _value(str, "FILE", "also draw the result, as .png, .svg or .pdf"),
     "neighbors": _value(count, "K", "write each row's K nearest as an edge list instead"),
     "progress": _toggle("draw a progress bar (default: on a terminal)"),
-    "between": _choice("rows columns", "what to compare"),
+    "between": {"choices": ["rows", "columns"], "help": "what to compare"},
     "implicit": {
         "choices": ["zero", "missing"],
         "help": "what an absent cell of a sparse file is (default: zero, or missing with --long)",
@@ -121,7 +125,7 @@ SHARED: Flags = {
     "graph_from": _choice("em shared", "build the graphs from a Gaussian fill or shared cells"),
     "row_graph": _value(str, "FILE", "square matrix of edge weights between the rows"),
     "column_graph": _value(str, "FILE", "the same between the columns"),
-    "metric": {"choices": METRICS, "help": "the affinity of two rows (default: cosine)"},
+    "metric": {"choices": METRICS, "help": "the affinity of two rows"},
 }
 
 
@@ -132,7 +136,7 @@ def shared(wanted: str) -> Flags:
 
 ESTIMATE: Flags = {
     **shared("metric between implicit gamma"),
-    "estimator": {"choices": ESTIMATORS, "help": "how to deal with holes (default: calibrated)"},
+    "estimator": {"choices": ESTIMATORS, "help": "how to deal with holes"},
     "bounds": _value(number_or_word, "B", "range (default), tight, or LOWER UPPER", nargs="+"),
     "value_range": _value(float, ("LOW", "HIGH"), "what a missing cell can be", nargs=2),
     "min_overlap": _value(int, "N", "fewer shared features leave a pair undefined"),
@@ -154,9 +158,7 @@ SOLVER: Flags = {
     "diagonal": _value(number_or_word, "D", "keep, free, or a number"),
     "fixed": _value(str, "FILE", "matrix with 1 or TRUE for each entry to keep"),
     "weights": _value(str, "FILE", "matrix of weights for the squared changes"),
-    "unknown": _value(
-        number_or_word, "X", "an unknown entry is: mean (default), free, maxdet or X"
-    ),
+    "unknown": _value(number_or_word, "X", "an unknown entry is: auto, mean, free, maxdet or X"),
     "min_eigenvalue": _value(float, "X", "above 0, Cholesky of the result succeeds"),
     "method": _choice(" ".join(["auto", *method_names()]), "the solver"),
     "method_options": _value(setting, "NAME=VALUE", "such as rank=50; repeatable", action="append"),
@@ -175,11 +177,12 @@ SHRINK: Flags = {
 }
 
 IMPUTE: Flags = {
-    "method": {"choices": IMPUTERS, "help": "the imputer (default: auto)"},
+    "method": {"choices": IMPUTERS, "help": "the imputer"},
     "min_value": _value(bound, "[COLUMN=]X", "the lowest fill; repeatable", action="append"),
     "max_value": _value(bound, "[COLUMN=]X", "the highest fill; repeatable", action="append"),
     "discrete": _value(names, "A,B|all", "fill these with observed values only", action="extend"),
     "missing_is": _choice("random low", "low: cells are missing for being small"),
+    "full_precision": _switch("give fills every digit, also among whole numbers"),
     "result": _choice("filled std", "write the table, or the deviation of each fill"),
     **shared("standardize n_neighbors row_graph column_graph implicit"),
     **shared("random_state n_threads memory_limit progress"),
@@ -197,14 +200,14 @@ COCLUSTER: Flags = {
 
 MULTISCALE: Flags = {
     "result": _choice("distances affinity graph scales", "what to write"),
-    "alpha": _value(float, "X", "a scale weighs (gamma_rows gamma_columns)^X (default: -0.5)"),
+    "alpha": _value(float, "X", "a scale weighs (gamma_rows gamma_columns)^X"),
     **shared("between standardize n_neighbors graph_from row_graph column_graph implicit"),
     **shared("n_threads progress neighbors plot"),
 }
 
 CLUSTER: Flags = {
     "n_clusters": _value(int, "K", "how many clusters to find", required=True),
-    "method": {"choices": IMPUTERS, "help": "the imputer (default: kriging)"},
+    "method": {"choices": IMPUTERS, "help": "the imputer"},
     "use_text": _switch("let the columns of categories and dates count too"),
     **shared("between standardize implicit random_state n_threads memory_limit progress plot"),
 }
@@ -213,17 +216,17 @@ COMPARE: Flags = {
     "task": _choice("affinity impute", "rank the estimators of affinity, or the imputers"),
     "labels": _value(str, "COLUMN", "a column of classes, to score accuracy by"),
     "methods": _value(names, "A,B", "the estimators or imputers to rank", action="extend"),
-    "hide": _value(float, "SHARE", "share of the observed cells to hide (default: 0.2)"),
-    "n_repeats": _value(int, "N", "how often to hide and score (default: 3)"),
-    "n_neighbors": _value(int, "K", "neighbours to score recall on (default: 10)"),
-    "max_rows": _value(int, "N", "sample this many rows of a larger table (default: 2000)"),
+    "hide": _value(float, "SHARE", "share of the observed cells to hide"),
+    "n_repeats": _value(int, "N", "how often to hide and score"),
+    "n_neighbors": _value(int, "K", "neighbours to score recall on"),
+    "max_rows": _value(int, "N", "sample this many rows of a larger table"),
     **shared("metric between gamma standardize implicit random_state n_threads plot"),
 }
 
 COVARIANCE: Flags = {
     "correlation": _switch("write the correlations instead"),
     "precision": _switch("write the inverse instead"),
-    "shrinkage": _value(number_or_word, "S", "auto (default), or from 0 (none) to 1 (diagonal)"),
+    "shrinkage": _value(number_or_word, "S", "auto, or from 0 (none) to 1 (diagonal)"),
     "sample_weight": _value(str, "COLUMN", "a column that says how much each row counts"),
     "half_life": _value(float, "ROWS", "halve the weight every ROWS rows back from the last"),
     **shared("implicit tol max_iter random_state n_threads memory_limit progress"),

@@ -1,6 +1,8 @@
 """What all file commands share: their inputs, their output and their remaining options."""
 
+import os
 import sys
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
@@ -15,25 +17,28 @@ from kernmend.io.dataset import TextColumn
 from kernmend.io.libsvm import libsvm_labels
 from kernmend.io.output import Output, table_output
 from kernmend.io.reading import display_name
-from kernmend.io.typed import describe_text
-from kernmend.io.writing import LIBSVM_SUFFIXES, check_room, output_format, write
+from kernmend.io.typed import ColumnType
+from kernmend.io.wording import listing, quote
+from kernmend.io.writing import LIBSVM_SUFFIXES, check_room, holds_all_of, output_format, write
 
 
 class Job:
     """Takes its own options out of `arguments`; what is left there goes to the library."""
 
-    def __init__(self, arguments: dict[str, Any], console: Console) -> None:
+    def __init__(self, arguments: dict[str, Any], console: Console, fills: bool = False) -> None:
+        """A job that `fills` writes the cells of its input back."""
         self.options, self.console = arguments, console
         self._file = arguments.pop("file")
         if self._file in (None, "-") and sys.stdin is None:
             raise ValueError("standard input is closed; name a FILE")
         if self._file is None and sys.stdin.isatty():
             raise ValueError("name a FILE, or pipe a table to standard input")
-        self.reading = _pop_read_options(arguments)
+        self.reading = replace(_pop_read_options(arguments), keep_cells=fills)
+        self.types: dict[int, ColumnType] = {}  # of the last table that was read with its text
         # Refuse now what would otherwise fail after the computation.
         self.output = arguments.pop("output", None)
         self.format = output_format(self.output)
-        self._escape_formulas = arguments.pop("escape_formulas", False)
+        self._escape_formulas = arguments.pop("escape_formulas", True)
         if self.output in (None, "-") and sys.stdout is None:
             raise ValueError("standard output is closed; name a file with -o")
         check_destination(self.output)
@@ -46,17 +51,29 @@ class Job:
         path = path or self._file or "-"
         table = read_table(path, replace(self.reading, allow_text_only=with_text, like=like))
         if with_text:
-            table.notes += describe_text(table)
+            try:
+                self.types = table.column_types()
+            except ValueError as error:
+                raise ValueError(f"{display_name(path)}: {error}") from error
+            table.notes += _describe_types(table, self.types)
         if sparse.issparse(table.values):
             table.implicit = self.options.setdefault("implicit", table.implicit)
-        return self._described(path, table)
+        return self._described(path, table, self._keeps_all_of(table))
+
+    def _keeps_all_of(self, table: Dataset) -> bool:
+        reading = self.reading
+        if not reading.keep_cells or reading.skip_rows or reading.skip_footer or reading.long:
+            return False
+        if table.original is None:
+            return self.format == ".npy" and not sparse.issparse(table.values)
+        return holds_all_of(self.format, table.original.format)
 
     def read_dense_table(self, *, with_text: bool = False) -> Dataset:
         """Read the main input, and fill in the absent cells of a sparse file."""
         table = self.read_table(with_text=with_text)
         self.options.pop("implicit", None)
         if sparse.issparse(table.values):
-            table.values = as_table(table.values, implicit=table.implicit, warns=False).values
+            table.values = as_table(table.values, implicit=table.implicit, check_input=False).values
         return table
 
     def read_matrix(self, *, needs_diagonal: bool = False) -> Dataset:
@@ -82,9 +99,10 @@ class Job:
             decimal=self.reading.decimal,
             encoding=self.reading.encoding,
             usual_keys=(name,),
+            check_input=self.reading.check_input,
             allow_infinite=name in ("lower", "upper"),
         )
-        matrix = self._described(path, read_matrix(path, reading))
+        matrix = self._described(path, read_matrix(path, reading), name == "start")
         if blank is not None and not sparse.issparse(matrix.values):
             matrix.values = np.where(np.isnan(matrix.values), blank, matrix.values)
         self.options[name] = matrix.labelled()
@@ -126,17 +144,46 @@ class Job:
         """Write the result."""
         write(output, self.output, self._escape_formulas)
 
-    def _described(self, path: str, dataset: Dataset) -> Dataset:
+    def _described(self, path: str, dataset: Dataset, may_replace: bool = False) -> Dataset:
+        if not may_replace and self.output not in (None, "-") and _is_same_file(path, self.output):
+            raise ValueError(
+                f"cannot write {self.output}: it is an input, and some of it would be lost; "
+                "name another file with -o"
+            )
         n_rows, n_columns = dataset.values.shape
         facts = [f"{n_rows:,} x {n_columns:,}", *dataset.notes]
         self.console.hold(f"Read {display_name(path)}: {'; '.join(facts)}")
         return dataset
 
 
+def _is_same_file(source: str, target: str) -> bool:
+    with suppress(OSError, ValueError):
+        read = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
+        return os.path.isfile(target) and os.path.samestat(read, os.stat(target))
+    return False
+
+
+def _describe_types(table: Dataset, types: dict[int, ColumnType]) -> list[str]:
+    names = table.all_names(table.column_names or [""] * table.values.shape[1])
+    texts = {column.position: column for column in table.text_columns}
+    found: dict[str, list[object]] = {"categories": [], "dates": [], "'NA' a category": []}
+    for j, held in types.items():
+        mention = quote(names[j]) if names[j] else j + 1
+        if held.kind in ("category", "code"):
+            found["categories"].append(mention)
+        elif held.kind == "date":
+            found["dates"].append(mention)
+        if held.kind == "category" and "na" not in held.missing_words and "NA" in texts[j].text():
+            found["'NA' a category"].append(mention)
+    return [f"{kind} in {listing(some)}" for kind, some in found.items() if some]
+
+
 def _pop_read_options(arguments: dict[str, Any]) -> ReadOptions:
     arguments["part"] = arguments.pop("sheet", arguments.pop("key", None))
     own = [f.name for f in fields(ReadOptions) if f.name in arguments and f.name != "implicit"]
     given = {name: arguments.pop(name) for name in own}
+    if "check_input" in given:  # The library checks too.
+        arguments["check_input"] = given["check_input"]
     if "long" in given and (clash := given.keys() & {"columns", "id_column"}):
         raise ValueError(f"--{clash.pop().replace('_', '-')} does not go with --long")
     return ReadOptions(**given, implicit=arguments.get("implicit"))

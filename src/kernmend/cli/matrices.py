@@ -11,13 +11,13 @@ import pandas as pd
 from scipy import sparse
 
 import kernmend as km
-from kernmend._api.affinity import ESTIMATORS
 from kernmend._core.errors import import_optional
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.sources import ArraySource
 from kernmend._similarity import METRICS
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
+from kernmend.cli.parser import library_default
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.output import columns_output, matrix_output, neighbors_output
 from kernmend.io.wording import counted
@@ -30,6 +30,7 @@ _ESTIMATE_OPTIONS = (
     "dtype",
     "n_threads",
     "standardize",
+    "check_input",
 )
 _DIAGNOSIS = (
     *("is_psd", "min_eigenvalue", "n_negative"),
@@ -45,10 +46,12 @@ def affinity(arguments: dict[str, Any], console: Console) -> None:
         options["bounds"] = _bounds(options["bounds"])
     if "value_range" in options:
         options["value_range"] = tuple(options["value_range"])
-    is_mixed = METRICS[options.get("metric", "cosine")].is_mixed
+    is_mixed = METRICS[options.get("metric", library_default("affinity", "metric"))].is_mixed
     table, between = job.read_table(with_text=is_mixed), options.get("between", "rows")
     X = table.frame() if is_mixed else table.labelled()
     _expect(job, table.values.shape[between == "columns"], table.labels(between), k)
+    if options.get("estimator") != "pairwise":  # which takes no time
+        job.show_progress()
     with _solver_options(job):
         result = km.affinity(X, **options)
         _write(job, result, table.labels(between), k)
@@ -85,6 +88,7 @@ def calibrate(arguments: dict[str, Any], console: Console) -> None:
         _expect(job, matrix.values.shape[0], matrix.id_column, k)
     job.load_option("lower", blank=-np.inf)
     job.load_option("upper", blank=np.inf)
+    job.show_progress()
     with _solver_options(job):
         if is_covariance:
             result = _as_result(km.nearest_covariance, "nearest_covariance", matrix, job.options)
@@ -162,8 +166,6 @@ def _solver_options(job: Job) -> Iterator[None]:
         options["method_options"] = dict(options["method_options"])
     if options.get("diagonal") in ("free", "none", "None"):
         options["diagonal"] = None
-    if ESTIMATORS[options.get("estimator", "calibrated")].calibrates:
-        job.show_progress()
     if "scheduler" not in options:
         yield
         return

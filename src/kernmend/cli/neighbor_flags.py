@@ -5,12 +5,12 @@ from kernmend._api.neighbors.index import DISTANCES as METRICS
 from kernmend.cli.flags import Flags, shared
 
 DISTANCES: Flags = {
-    "metric": {"choices": METRICS, "help": "the distance of two rows (default: euclidean)"},
+    "metric": {"choices": METRICS, "help": "the distance of two rows"},
     "reference": {"metavar": "FILE", "help": "compare with the rows of this table instead"},
-    "estimator": {"choices": ESTIMATORS, "help": "how to deal with holes (default: auto)"},
+    "estimator": {"choices": ESTIMATORS, "help": "how to deal with holes"},
     **shared("between standardize implicit random_state n_threads memory_limit progress"),
 }
 NEIGHBORS: Flags = {
-    "k": {"type": int, "metavar": "K", "help": "neighbours of each row (default: 10)"},
+    "k": {"type": int, "metavar": "K", "help": "neighbours of each row"},
     **DISTANCES,
 }

@@ -8,6 +8,7 @@ import kernmend as km
 from kernmend._api.neighbors.index import EUCLIDEAN, affinity_behind
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
+from kernmend.cli.parser import library_default
 from kernmend.io import Dataset
 from kernmend.io.dataset import TextColumn
 from kernmend.io.output import Output, Part, columns_output, matrix_output
@@ -20,7 +21,7 @@ def neighbors(arguments: dict[str, Any], console: Console) -> None:
     """Write each row's nearest rows as an edge list."""
     job = Job(arguments, console)
     X, (n, down), (m, across) = _read(job, (".npy", ".npz"))
-    job.expect_pairs(n, down, min(job.options.get("k", 10), m))
+    job.expect_pairs(n, down, min(job.options.get("k", library_default("neighbors", "k") or 10), m))
     job.show_progress()
     found = km.neighbors(X, **job.options)
     k = found.indices.shape[1]

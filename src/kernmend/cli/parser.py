@@ -3,8 +3,10 @@
 import argparse
 import re
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any, NoReturn
 
+import kernmend as km
 from kernmend._core.config import __version__
 from kernmend.cli import flags, neighbor_flags
 
@@ -84,14 +86,31 @@ def _build_parser() -> argparse.ArgumentParser:
         )
         formats = "CSV, TSV, .xlsx, Parquet, .npy, .npz or LIBSVM; - is standard input"
         command.add_argument("file", metavar="FILE", nargs="?", default=None, help=formats)
-        _add_flags(command, flags.OUTPUT | own)
+        _add_flags(command, flags.OUTPUT | _with_defaults(name, own))
         _add_flags(command.add_argument_group("reading (detected unless given)"), flags.READING)
-        command.set_defaults(run=f"{module}:{name}", flags={*own, "escape_formulas"})
+        command.set_defaults(run=f"{module}:{name}", flags={*own, "check_input"})
     summary = "hide pixels of handwritten digits, and see what calibration recovers"
     demo = commands.add_parser("demo", help=summary, description=f"{summary.capitalize()}.")
     _add_flags(demo, flags.DEMO)
     demo.set_defaults(run="demo:demo", flags=set(flags.DEMO))
     return parser
+
+
+def library_default(command: str, option: str) -> Any:
+    """Return what the function behind a command takes for an option that is not given, or None."""
+    function = getattr(km, {"shrink": "shrink_to_valid"}.get(command, command))
+    found = signature(function).parameters.get(option)
+    return None if found is None or found.default is found.empty else found.default
+
+
+def _with_defaults(command: str, own: flags.Flags) -> flags.Flags:
+    described = dict(own)
+    for name, settings in own.items():
+        is_silent = "default" not in settings["help"] and settings.get("action") != "store_true"
+        if is_silent and (default := library_default(command, name)) is not None:
+            shown = ("off", "on")[default] if isinstance(default, bool) else default
+            described[name] = settings | {"help": f"{settings['help']} (default: {shown})"}
+    return described
 
 
 def _add_flags(parser: Any, wanted: flags.Flags) -> None:

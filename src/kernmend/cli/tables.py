@@ -1,6 +1,7 @@
 """The commands that work on a data table: impute, cocluster, multiscale, cluster and compare."""
 
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,57 +12,73 @@ from kernmend._coclustering.starts import GRAPH_NEIGHBOURS
 from kernmend._similarity.metrics import METRICS
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
+from kernmend.cli.parser import library_default
 from kernmend.io import Dataset
 from kernmend.io.dataset import TextColumn, find_column
 from kernmend.io.output import (
     Output,
     columns_output,
     edges_output,
-    frame_output,
+    filled_output,
     matrix_output,
     neighbors_output,
     table_output,
 )
-from kernmend.io.wording import counted, listing
+from kernmend.io.typed import ColumnType
+from kernmend.io.wording import counted, listing, quote
 
 _SCALE_FIELDS = ["gamma_rows", "gamma_columns", "n_row_clusters", "n_column_clusters"]
+_SHORTEST_CODE = 10_000
 
 
 def impute(arguments: dict[str, Any], console: Console) -> None:
     """Fill the holes of a table: numbers, categories, booleans and dates."""
-    job = Job(arguments, console)
+    wants_std = arguments.pop("result", "filled") == "std"
+    job = Job(arguments, console, fills=not wants_std)
     table = job.read_dense_table(with_text=True)
     _load_graphs(job)
     job.expect_table(table)
-    if "column_graph" in job.options:  # It joins the columns of numbers, so only they take part.
-        table.text_columns = [
-            c if c is table.id_column else replace(c, is_set_aside=True) for c in table.text_columns
-        ]
-    options, frame = job.options, pd.DataFrame(table.frame(), copy=False)
-    options["missing"] = options.pop("missing_is", "random")
+    options, types = job.options, job.types
+    bounds = [x for name in ("min_value", "max_value") for _, x in options.get(name, ())]
+    decimals: int | None = max(map(_count_decimals, bounds), default=0)  # or rounding breaks them
+    if options.pop("full_precision", False):
+        real, decimals = ColumnType("real"), None
+        types = {j: real if held.kind == "whole" else held for j, held in types.items()}
+    if "column_graph" in options:  # It joins the columns of numbers, so only they take part.
+        types = {j: types[j] for j in table.data_positions() if j in types}
+    frame = pd.DataFrame(table.frame_as(types), copy=False)
+    if "missing_is" in options:
+        options["missing"] = options.pop("missing_is")
     for name in {"min_value", "max_value"} & set(options):
         options[name] = _bounds(options[name], frame)
-    if "discrete" in options:
-        wanted = options["discrete"]
-        options["discrete"] = wanted == ["all"] or [_label(name, frame) for name in wanted]
-    wants_std = options.pop("result", "filled") == "std"
+    if (wanted := options.pop("discrete", [])) == ["all"]:
+        options["discrete"] = True
+    else:
+        named = frame.columns.isin([_label(name, frame) for name in wanted])
+        may_guess = [j not in table.hints.quantities for j in types]
+        if (discrete := named | (may_guess & _mark_codes(frame))).any():
+            options["discrete"] = discrete.tolist()
     job.show_progress()
     if wants_std:
         std = km.impute(frame, return_std=True, **options)[1]
         job.write(_frame_beside_labels(table, std))
         return
     filled = km.impute(frame, **options)
-    job.write(frame_output(table, filled))
+    job.write(filled_output(table, types, frame, filled, decimals))
     n_filled = int(filled.count().sum() - frame.count().sum())
-    left = _count_holes(table) - n_filled
-    share = n_filled / frame.size
-    console.say(f"Filled {counted(n_filled, 'cell')} ({share:.1%}); {counted(left, 'hole')} left")
+    left = _count_holes_left(table, dict(zip(types, filled.isna().sum(), strict=True)))
+    names = table.all_names(table.column_names or [""] * table.values.shape[1])
+    where = listing([quote(names[j]) if names[j] else j + 1 for j in left])
+    console.say(
+        f"Filled {counted(n_filled, 'cell')} ({n_filled / frame.size:.1%}); "
+        f"{counted(sum(left.values()), 'hole')} left{f' in {where}' if left else ''}"
+    )
 
 
 def cocluster(arguments: dict[str, Any], console: Console) -> None:
     """Cluster rows and columns together."""
-    job = Job(arguments, console)
-    wanted = job.options.pop("result", "smooth")
+    wanted = arguments.pop("result", "smooth")
+    job = Job(arguments, console, fills=wanted == "filled")
     solve: Any = km.convex_bicluster if job.options.pop("convex", False) else km.cocluster
     if solve is km.convex_bicluster and "graph_from" in job.options:
         raise ValueError("--graph-from does not apply to --convex, whose table has no holes")
@@ -75,8 +92,12 @@ def cocluster(arguments: dict[str, Any], console: Console) -> None:
     result = solve(table.labelled(), **job.options)
     if wanted == "labels":
         job.write(_both_axes_output(table, result))
+    elif wanted == "filled":
+        types = dict.fromkeys(table.data_positions(), ColumnType("real"))
+        before, after = pd.DataFrame(table.values), pd.DataFrame(np.asarray(result.filled))
+        job.write(filled_output(table, types, before, after, decimals=None))
     else:
-        job.write(table_output(table, np.asarray(getattr(result, wanted))))
+        job.write(table_output(table, np.asarray(result.smooth)))
     ending = "converged in" if result.converged else "NOT converged after"
     console.say(
         f"Result: {counted(result.n_row_clusters, 'row cluster')} and "
@@ -133,7 +154,7 @@ def cluster(arguments: dict[str, Any], console: Console) -> None:
 def compare(arguments: dict[str, Any], console: Console) -> None:
     """Rank the methods on cells that are hidden for the purpose."""
     job = Job(arguments, console)
-    metric = METRICS[job.options.get("metric", "cosine")]
+    metric = METRICS[job.options.get("metric", library_default("compare", "metric"))]
     is_mixed = job.options.get("task") == "impute" or metric.is_mixed
     table = job.read_dense_table(with_text=is_mixed)
     if "labels" in job.options:
@@ -170,13 +191,34 @@ def _bounds(given: list[tuple[str, float]], frame: pd.DataFrame) -> float | dict
     return dict.fromkeys(numeric, dict(given)[""]) | named if named else dict(given)[""]
 
 
-def _count_holes(table: Dataset) -> int:
-    """A row label such as NA is no hole, but an empty one is."""
-    count = np.isnan(table.values).sum()
-    for column in table.text_columns:
-        words = ["", *(() if column is table.id_column else table.missing_words)]
-        count += pd.Series(column.text(), dtype="string").str.lower().isin(words).sum()
-    return int(count)
+def _count_decimals(bound: float) -> int:
+    return (
+        max(0, -int(Decimal(repr(bound)).normalize().as_tuple().exponent)) if bound % 1 > 0 else 0
+    )
+
+
+def _mark_codes(frame: pd.DataFrame) -> np.ndarray:
+    """Mark long whole numbers of one length that recur, as postcodes do under any name.
+
+    If they are quantities after all, a fill that the column already has does little harm.
+    """
+    marks = np.zeros(frame.shape[1], bool)
+    for k, (_, cells) in enumerate(frame.items()):
+        if (
+            cells.dtype == "Int64"
+            and 0 < cells.count() < len(cells)
+            and cells.min() >= _SHORTEST_CODE
+        ):
+            is_even = len(str(cells.min())) == len(str(cells.max()))
+            marks[k] = is_even and 2 * cells.nunique() <= cells.count()
+    return marks
+
+
+def _count_holes_left(table: Dataset, in_frame: dict[int, int]) -> dict[int, int]:
+    """Count them by position. Outside the frame, a label such as NA is none, but an empty one is."""
+    counts = dict(zip(table.data_positions(), np.isnan(table.values).sum(axis=0), strict=True))
+    counts |= {column.position: column.text().count("") for column in table.text_columns}
+    return {j: int(count) for j, count in sorted((counts | in_frame).items()) if count}
 
 
 def _frame_beside_labels(table: Dataset, numbers: pd.DataFrame) -> Output:

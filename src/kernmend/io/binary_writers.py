@@ -4,6 +4,7 @@ import datetime
 import math
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kernmend._core.delimited import among
 from kernmend._core.errors import import_optional
-from kernmend.io.dataset import TextColumn
+from kernmend.io.cells import Cells
 from kernmend.io.limits import MAX_SHEET_TEXT, check_limit, check_sheet
-from kernmend.io.output import Output, numbers_of
+from kernmend.io.output import Output, Panel, numbers_of
 from kernmend.io.source import damaged_as_error
 
 _IN_SHEETS = (
     pa.types.is_integer,
     pa.types.is_floating,
+    pa.types.is_decimal,
     pa.types.is_boolean,
     pa.types.is_date,
     pa.types.is_timestamp,
 )
 _FIRST_SHEET_YEAR = 1900
 _SHEET_INTEGERS = 10**15
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# What XML cannot hold is written as _x001F_, so text of that shape has to be escaped too.
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def write_xlsx(path: Path, output: Output) -> None:
@@ -38,20 +42,28 @@ def write_xlsx(path: Path, output: Output) -> None:
     sheet = book.create_sheet("kernmend")
 
     def cell(value: Any) -> Any:
-        if value == "" or (isinstance(value, float) and math.isnan(value)):
+        value, shown_as = value if isinstance(value, tuple) else (value, None)
+        if value is None or value == "" or (isinstance(value, float) and math.isnan(value)):
             return None
-        if value is None or isinstance(value, bool | datetime.date):
-            return value
-        is_text = isinstance(value, str)
-        # Given a number, openpyxl would round it to 16 digits.
-        text = _NOT_IN_XML.sub(lambda m: f"_x{ord(m[0]):04X}_", value) if is_text else repr(value)
-        check_limit(len(text), MAX_SHEET_TEXT, "characters in a cell")
-        written = openpyxl.cell.WriteOnlyCell(sheet, text)
-        written.data_type = "s" if is_text else "n"
+        if isinstance(value, str):
+            text = _NOT_IN_XML.sub(lambda m: f"_x{ord(m[0]):04X}_", value)
+            check_limit(len(text), MAX_SHEET_TEXT, "characters in a cell")
+            written = openpyxl.cell.WriteOnlyCell(sheet, text)
+            written.data_type = "s"
+        elif type(value) in (int, float, Decimal):
+            # Given a number, openpyxl would round it to 16 digits.
+            written = openpyxl.cell.WriteOnlyCell(sheet, str(value))
+            written.data_type = "n"
+        else:
+            written = openpyxl.cell.WriteOnlyCell(sheet, value)
+        if shown_as:
+            written.number_format = shown_as
         return written
 
+    asides = output.original.asides if output.original else {}
+    others = {at: [[c for (c,) in _sheet_cells(r)] for r in rows] for at, rows in asides.items()}
     try:
-        for row in _python_rows(output):
+        for row in among(_python_rows(output), others):
             sheet.append([cell(value) for value in row])
     finally:
         book.save(path)  # Also after a failure: only saving removes openpyxl's scratch file.
@@ -60,10 +72,16 @@ def write_xlsx(path: Path, output: Output) -> None:
 def write_parquet(path: Path, output: Output) -> None:
     """Write Parquet, one row group for each panel."""
     names = _distinct_names(output)
-    tables = (
-        pa.table([column for part in parts for column in _arrow_columns(part)], names=names)
-        for parts in output.panels()
-    )
+
+    def as_table(parts: Panel) -> pa.Table:
+        columns = [column for part in parts for column in _arrow_columns(part)]
+        if output.original and (schema := output.original.schema):
+            stored = [columns[j] for j in output.original.order]
+            if [column.type for column in stored] == schema.types:
+                return pa.table(stored, schema=schema)
+        return pa.table(columns, names=names)
+
+    tables = map(as_table, output.panels())
     first = next(tables)
     with pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
         writer.write_table(first)
@@ -89,13 +107,13 @@ def write_npz(path: Path, output: Output) -> None:
     arrays: dict[str, Any] = {}
     numeric_names: list[str] = []
     for part in parts:
-        if isinstance(part, TextColumn) and part.numbers is None:
+        if isinstance(part, Cells) and part.numbers is None:
             name = re.sub(r"\W", "_", next(names))
             while name in (*arrays, "values", "columns", "file", "allow_pickle"):
                 name += "_"
-            arrays[name] = np.array(part.text())
+            arrays[name] = np.array(part.spelled())
         else:
-            numeric_names += islice(names, 1 if isinstance(part, TextColumn) else part.shape[1])
+            numeric_names += islice(names, 1 if isinstance(part, Cells) else part.shape[1])
     if output.names is not None:
         arrays["columns"] = np.array(numeric_names)
     with open(path, "wb") as stream:
@@ -106,14 +124,16 @@ def _python_rows(output: Output) -> Iterator[list[Any]]:
     if output.names is not None:
         yield output.names
     for parts in output.panels():
-        blocks = [_sheet_cells(p) if isinstance(p, TextColumn) else p.tolist() for p in parts]
+        blocks = [_sheet_cells(p) if isinstance(p, Cells) else p.tolist() for p in parts]
         for pieces in zip(*blocks, strict=True):
             yield [value for piece in pieces for value in piece]
 
 
-def _sheet_cells(column: TextColumn) -> list[list[Any]]:
+def _sheet_cells(column: Cells) -> list[list[Any]]:
     """Return each cell in its own type where a sheet can hold it exactly, or else as text."""
-    typed, text = column.typed, column.text()
+    if column.sheet is not None:
+        return [[cell] for cell in column.sheet]
+    typed, text = column.typed, column.spelled()
     if typed is None or not any(is_a(typed.type) for is_a in _IN_SHEETS):
         return [[cell] for cell in text]
     with damaged_as_error("a column of dates"):
@@ -126,16 +146,15 @@ def _fits_sheet(value: Any) -> bool:
         return value.year >= _FIRST_SHEET_YEAR and getattr(value, "tzinfo", None) is None
     if isinstance(value, float):
         return not math.isinf(value)
+    if isinstance(value, Decimal):
+        return Decimal(f"{value:.15g}") == value and abs(value) < _SHEET_INTEGERS
     return value is not None and abs(value) < _SHEET_INTEGERS
 
 
-def _arrow_columns(part: np.ndarray | TextColumn) -> list[pa.Array]:
-    if not isinstance(part, TextColumn):
-        return [pa.array(column) for column in np.ascontiguousarray(part.T)]
-    if part.typed is not None:
-        return [part.typed]
-    # Python objects could get another type in each panel.
-    return [pa.array(part.cells.astype("string") if part.cells.dtype == object else part.cells)]
+def _arrow_columns(part: np.ndarray | Cells) -> list[pa.Array]:
+    if isinstance(part, Cells):
+        return [part.text if part.typed is None else part.typed]
+    return [pa.array(column) for column in np.ascontiguousarray(part.T)]
 
 
 def _distinct_names(output: Output) -> list[str]:

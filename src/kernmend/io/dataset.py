@@ -10,6 +10,17 @@ import pyarrow as pa
 from scipy import sparse
 
 from kernmend._tables.labelled import with_labels
+from kernmend.io.cells import TEXT, Cells, Original
+from kernmend.io.typed import (
+    ColumnType,
+    Hints,
+    Place,
+    is_stored_type,
+    type_of_text,
+    type_of_whole_numbers,
+    typed_numbers,
+    typed_text,
+)
 from kernmend.io.wording import listing, quote
 
 
@@ -21,7 +32,6 @@ class TextColumn:
     position: int  # among all the file's columns
     cells: pd.Series
     typed: pa.Array | None = None  # as Parquet or a workbook held it
-    numbers: np.ndarray | None = None  # for a column of data that is written in its own type
     is_set_aside: bool = False  # by the user, so that not even its categories are used
 
     def text(self) -> list[str]:
@@ -33,16 +43,19 @@ class TextColumn:
         typed = self.typed
         if typed is not None:
             typed = typed[rows] if isinstance(rows, slice) else typed.take(rows)
-        numbers = None if self.numbers is None else self.numbers[rows]
-        return replace(self, cells=self.cells.iloc[rows], typed=typed, numbers=numbers)
+        return replace(self, cells=self.cells.iloc[rows], typed=typed)
+
+    def as_cells(self) -> Cells:
+        """Return the column as the writers take it."""
+        is_number = self.typed is None and self.cells.dtype.kind in "biuf"
+        return Cells(pa.array(self.text(), TEXT), pa.array(self.cells) if is_number else self.typed)
 
 
 @dataclass(frozen=True)
 class StoredType:
-    """How the file held a column of data, if not as real numbers."""
+    """What a column of data holds, if not real numbers: integers, booleans or nothing."""
 
     arrow: pa.DataType
-    words: tuple[str, str] = ("False", "True")
 
     @property
     def is_empty(self) -> bool:
@@ -58,6 +71,7 @@ class LibsvmForm:
     remarks: list[str]
     first_index: int
     stored: sparse.csr_array
+    features: Sequence[bytes] = ()  # as typed, if the cells were to be kept
 
 
 @dataclass
@@ -78,7 +92,7 @@ class Dataset:
         What was assumed while reading.
     implicit : {"zero", "missing"}
         What the absent cells of sparse values are.
-    stored_types, missing_words, libsvm
+    stored_types, missing_words, libsvm, hints, lines, original
         How the file spelled its cells, so that a result can be written in the same way.
 
     See Also
@@ -104,9 +118,12 @@ class Dataset:
     stored_types: dict[int, StoredType] = field(default_factory=dict)  # by position in the file
     missing_words: tuple[str, ...] = ()  # in text columns
     libsvm: LibsvmForm | None = None
+    hints: Hints = field(default_factory=Hints, repr=False)
+    lines: np.ndarray | None = field(default=None, repr=False)  # where each row stands, from 1
+    original: Original | None = field(default=None, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"stored_types": {}} | state)
+        vars(self).update({"stored_types": {}, "hints": Hints()} | state)
 
     @property
     def row_names(self) -> list[str] | None:
@@ -148,9 +165,67 @@ class Dataset:
         This is the input for `impute` and for the Gower metric. The row labels are its index.
         Columns that are empty, or that the options set aside, are left out.
         """
-        from kernmend.io.typed import to_frame
+        return self.frame_as(self.column_types())
 
-        return to_frame(self)
+    def column_types(self) -> dict[int, ColumnType]:
+        """Return what each column of the frame holds, by its position in the file."""
+        names, types = self._names(), {}
+        for k, j in enumerate(self.data_positions()):
+            if (stored := self.stored_types.get(j)) is None:
+                types[j] = ColumnType("real")
+            elif pa.types.is_boolean(stored.arrow):
+                types[j] = ColumnType("boolean")
+            elif j in self.hints.quantities:
+                types[j] = ColumnType("whole")
+            elif not stored.is_empty:
+                types[j] = type_of_whole_numbers(names[j], self.values[:, k])
+        for column in self.text_columns:
+            j = column.position
+            is_unused = column is self.id_column or column.is_set_aside or self.libsvm
+            if is_unused or column.cells.isna().all():
+                continue
+            if is_stored_type(column.typed):
+                types[j] = ColumnType("stored")
+            elif (known := self.hints.known.get(names[j])) and known.kind != "stored":
+                types[j] = known
+            else:
+                text = pd.Series(column.text(), dtype="string")
+                types[j] = type_of_text(text, self.missing_words, self.hints, self._place(j))
+        for j in set(self.data_positions()) & set(types):
+            types[j] = self.hints.known.get(names[j], types[j])
+        return dict(sorted(types.items()))
+
+    def frame_as(self, types: dict[int, ColumnType]) -> Any:
+        """Return the frame with these columns and types, which may be those of earlier rows."""
+        data = {j: k for k, j in enumerate(self.data_positions())}
+        if types.keys() == data.keys() and all(held.kind == "real" for held in types.values()):
+            return self.labelled()
+        if not types:
+            raise ValueError("no column holds data")
+        texts, columns = {column.position: column for column in self.text_columns}, {}
+        for j, held in types.items():
+            if j in data:
+                columns[j] = typed_numbers(self.values[:, data[j]], held, self._place(j))
+            elif held.kind == "stored":
+                columns[j] = texts[j].typed.to_pandas(date_as_object=False).array  # type: ignore[union-attr]
+            else:
+                text = pd.Series(texts[j].text(), dtype="string")
+                columns[j] = typed_text(text, held, self._place(j))
+        frame, names = pd.DataFrame(columns, self.row_names), self._names()
+        if self.column_names is None:
+            return frame
+        return frame.set_axis([names[j] for j in types], axis="columns")
+
+    def _names(self) -> list[str]:
+        return self.all_names(self.column_names or [""] * self.values.shape[1])
+
+    def _place(self, position: int) -> Place:
+        def place(row: int) -> str:
+            line = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+            name = self._names()[position]
+            return f"{line}, column {position + 1}" + (f" ({quote(name)})" if name else "")
+
+        return place
 
 
 def find_column(wanted: str, names: Sequence[str]) -> int:

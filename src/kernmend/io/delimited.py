@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from kernmend._core.delimited import unescaped
 from kernmend._core.memory import require_memory
 from kernmend.io.grid import Grid, Row, build_grid
 from kernmend.io.limits import MAX_COLUMNS, MAX_ROWS, MAX_TEXT_CELLS, check_limit
@@ -44,7 +45,7 @@ def read_delimited(utf8: bytes, options: ReadOptions, notes: list[str]) -> Grid:
         notes.append(f"{_NAMES.get(delimiter, repr(delimiter))}-separated")
     check_text_size(utf8, delimiter)
     rows = _split(_lines(utf8, skipped), delimiter, skipped)
-    grid = build_grid(rows, options.missing, MAX_TEXT_CELLS)
+    grid = build_grid(rows, options, MAX_TEXT_CELLS)
     grid.delimiter = delimiter
     return grid
 
@@ -64,7 +65,7 @@ def check_text_size(utf8: bytes, delimiter: str) -> None:
 
 
 def _lines(utf8: bytes, skipped: int) -> Iterator[str]:
-    stream = io.TextIOWrapper(io.BytesIO(utf8), "utf-8")
+    stream = io.TextIOWrapper(io.BytesIO(utf8), "utf-8", newline="")
     for line in islice(iter(lambda: stream.readline(_MAX_LINE + 1), ""), skipped, None):
         check_limit(len(line), _MAX_LINE, "characters in a line")
         yield line
@@ -85,6 +86,11 @@ def _split(lines: Iterable[str], delimiter: str, line: int = 0) -> Iterator[Row]
         for cells in csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True):
             if len(record) > 1:  # A stray quote must not swallow the rows below it.
                 next(csv.reader(record, delimiter=delimiter, skipinitialspace=True, strict=True))
+            text = "".join(record)
+            if delimiter != " " and (text[0] == " " or delimiter + " " in text):
+                cells = _with_leading_spaces(cells, record, delimiter)
+            if "'" in text:
+                cells = [*map(unescaped, cells)]
             if cells:
                 yield line + 1, cells
             line += len(record)
@@ -92,6 +98,13 @@ def _split(lines: Iterable[str], delimiter: str, line: int = 0) -> Iterator[Row]
     except csv.Error as error:
         cause = "a quote is not closed" if len(record) > 1 else error
         raise ValueError(f"line {line + 1}: {cause}") from None
+
+
+def _with_leading_spaces(cells: list[str], record: list[str], delimiter: str) -> list[str]:
+    """They were skipped, since a quote may follow them."""
+    spaced = next(csv.reader(record, delimiter=delimiter))
+    is_same = len(spaced) == len(cells) and all(map(str.endswith, spaced, cells))
+    return spaced if is_same else cells
 
 
 def _detect(lines: Iterator[str]) -> str:

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kernmend.io.cells import TEXT, Cells
 from kernmend.io.limits import check_shape
 from kernmend.io.numbers import Kind, matches, parse_cells
+from kernmend.io.options import ReadOptions
 
 Row = tuple[int, Sequence[str]]  # line number and cells
 Indices = NDArray[np.intp]
@@ -31,6 +33,7 @@ class Grid:
     values: NDArray[np.float64]
     delimiter: str | None = None  # None for a sheet
     cell_types: NDArray[np.uint8] | None = None  # of a sheet
+    as_typed: Cells | None = None  # like `cells`, with outer spaces, and one empty cell at the end
 
     @property
     def line_word(self) -> str:
@@ -38,11 +41,17 @@ class Grid:
         return "row" if self.delimiter is None else "line"
 
     def text(self, rows: Indices | int, columns: Indices | int) -> pa.Array:
-        """Return the cells at the broadcast positions, as typed."""
+        """Return the cells at the broadcast positions, without outer spaces."""
         at_rows, at_columns = np.broadcast_arrays(np.atleast_1d(rows), columns)
         is_padding = at_columns >= self.lengths[at_rows]
         positions = pa.array(self.starts[at_rows] + at_columns, mask=is_padding)
         return self.cells.take(positions).fill_null("")
+
+    def original(self, rows: Indices | int, columns: Indices | int) -> Cells:
+        """Return the cells at the broadcast positions, as they came in."""
+        assert self.as_typed is not None
+        is_cell = columns < self.lengths[rows]
+        return self.as_typed.take(np.where(is_cell, self.starts[rows] + columns, len(self.cells)))
 
     def cell(self, row: int, column: int) -> str:
         """Return one cell as typed."""
@@ -76,19 +85,20 @@ class Grid:
         return f"{self.line_word} {self.lines[row]}"
 
 
-def build_grid(rows: Iterable[Row], missing: Sequence[str], max_cells: int) -> Grid:
+def build_grid(rows: Iterable[Row], options: ReadOptions, max_cells: int) -> Grid:
     """Parse rows batch by batch, so that few cells are Python strings at any time."""
     lines: list[int] = []
     lengths: list[int] = []
-    texts, parsed, width = [], [], 0
+    texts, kept, parsed, width = [], [], [], 0
     for batch in _batches(rows):
         lines.extend(line for line, _ in batch)
         lengths.extend(len(cells) for _, cells in batch)
         width = max(width, *lengths[-len(batch) :])
         check_shape(len(lines), width, max_cells)
-        flat = pa.array(list(chain.from_iterable(cells for _, cells in batch)), pa.large_string())
+        flat = pa.array(list(chain.from_iterable(cells for _, cells in batch)), TEXT)
         texts.append(pc.utf8_trim(flat, _PADDING))
-        parsed.append(parse_cells(texts[-1], missing))
+        parsed.append(parse_cells(texts[-1], options.missing))
+        kept += [pc.utf8_trim(flat, "\x00\x1a\ufeff")] if options.keep_cells else []
     if not lines:
         raise ValueError("there are no rows to read")
 
@@ -100,7 +110,10 @@ def build_grid(rows: Iterable[Row], missing: Sequence[str], max_cells: int) -> G
     values[inside] = np.concatenate([batch_values for _, batch_values in parsed])
     del parsed
     starts = np.cumsum(counts) - counts
-    return Grid(pa.concat_arrays(texts), starts, counts, np.array(lines, np.intp), kinds, values)
+    grid = Grid(pa.concat_arrays(texts), starts, counts, np.array(lines, np.intp), kinds, values)
+    if options.keep_cells:
+        grid.as_typed = Cells(pa.concat_arrays([*kept, pa.array([""], TEXT)]))
+    return grid
 
 
 def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from kernmend._core.errors import import_optional
 from kernmend._core.memory import require_memory
+from kernmend.io.cells import Cells
 from kernmend.io.dataset import Dataset, LibsvmForm, TextColumn
 from kernmend.io.output import Output, Panel, numbers_of
 from kernmend.io.source import Source, damaged_as_error
@@ -21,6 +22,7 @@ _LABEL = rb"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"
 _HEAD = rb"(%s(?:,%s)*)?(?:(?:^|[ \t]+)qid:(\d+))?" % (_LABEL, _LABEL)
 _SPLIT = re.compile(_HEAD + rb"(?=\s|$)")
 _START = re.compile(_HEAD + rb"[ \t]+\d+:[^\s,;:]+(\s+\d+:|\s*$|\s+#)")
+_PAIR = re.compile(rb"(?<!\S)(\d+):(\S+)")
 _HEAD_ALONE = re.compile(_HEAD + rb"\s*(#.*)?$")
 
 
@@ -33,7 +35,7 @@ def is_libsvm(source: Source) -> bool:
     return False
 
 
-def read_libsvm(source: Source) -> Dataset:
+def read_libsvm(source: Source, keep_cells: bool) -> Dataset:
     """Return the sparse features, with the labels and any `qid` as text columns."""
     load = import_optional("sklearn.datasets", "cli").load_svmlight_file
     with source.open() as stream:
@@ -41,7 +43,7 @@ def read_libsvm(source: Source) -> Dataset:
         require_memory(stream.seek(0, io.SEEK_END), None, "Reading this file", "pass fewer rows")
         stream.seek(0)
         stream.seek(3 if stream.read(3) == b"\xef\xbb\xbf" else 0)
-        lines = _Lines(stream)
+        lines = _Lines(stream, keep_cells)
         try:
             with damaged_as_error("LIBSVM"):
                 values = sparse.csr_array(load(lines, zero_based=True)[0])
@@ -57,7 +59,7 @@ def read_libsvm(source: Source) -> Dataset:
     columns = [TextColumn("label", 0, pd.Series([plain[label] for label in lines.labels]))]
     if any(lines.queries):
         columns.append(TextColumn("qid", 1, pd.Series(lines.queries)))
-    form = LibsvmForm(lines.heads, lines.remarks, first_index, values)
+    form = LibsvmForm(lines.heads, lines.remarks, first_index, values, lines.features)
     notes = ["LIBSVM", "not used as data: the labels"]
     return Dataset(values, text_columns=columns, notes=notes, libsvm=form)
 
@@ -77,15 +79,20 @@ def write_libsvm(stream: IO[bytes], output: Output) -> None:
             heads, remarks, stored = form.heads[rows], form.remarks[rows], form.stored[rows].tocoo()
             is_written[stored.row, stored.col] = True
         indices = np.arange(values.shape[1]) + (1 if form is None else form.first_index)
-        for head, row, wanted, remark in zip(heads, values, is_written, remarks, strict=True):
+        typed = (form and form.features[rows]) or [b""] * len(values)
+        for head, row, wanted, remark, line in zip(
+            heads, values, is_written, remarks, typed, strict=True
+        ):
             pairs = zip(indices[wanted].tolist(), row[wanted].tolist(), strict=True)
-            stream.write(f"{head}{''.join(f' {j}:{x!r}' for j, x in pairs)}{remark}\n".encode())
+            spelled = {(int(j), float(x)): x.decode() for j, x in _PAIR.findall(line)}
+            features = "".join(f" {j}:{spelled.get((j, x), x)}" for j, x in pairs)
+            stream.write(f"{head}{features}{remark}\n".encode())
 
 
 def libsvm_labels(parts: Panel, n_rows: int) -> list[str]:
     """Return the label of each line, and refuse any other text."""
-    texts = [part for part in parts if isinstance(part, TextColumn) and part.numbers is None]
-    labels = texts[0].text() if texts else ["0"] * n_rows
+    texts = [part for part in parts if isinstance(part, Cells) and part.numbers is None]
+    labels = texts[0].spelled() if texts else ["0"] * n_rows
     is_leading = not texts or (len(texts) == 1 and texts[0] is parts[0])
     if not is_leading or not all(label and _SPLIT.fullmatch(label.encode()) for label in {*labels}):
         raise ValueError("LIBSVM files cannot hold text columns; write CSV instead")
@@ -95,8 +102,9 @@ def libsvm_labels(parts: Panel, n_rows: int) -> list[str]:
 class _Lines:
     """Hands scikit-learn the features, and keeps what it drops, and the line it has reached."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self.read = stream, stream.read
+    def __init__(self, stream: IO[bytes], keep_cells: bool) -> None:
+        self._stream, self.read, self._keep_cells = stream, stream.read, keep_cells
+        self.features: list[bytes] = []
         self.count, self.last = 0, ""
         self.heads: list[str] = []
         self.labels: list[str] = []
@@ -118,4 +126,5 @@ class _Lines:
                 self.labels.append(label.decode())
                 self.queries.append(query.decode())
                 self.remarks.append(f" #{remark.decode(errors='replace')}" if mark else "")
+                self.features += [content[end:]] * self._keep_cells
                 yield b"0 " + content[end:]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import require_memory
 from kernmend._core.options import check_choice
 from kernmend._tables import containers
@@ -107,8 +106,8 @@ def pivoted(listed: Dataset, options: ReadOptions, square: bool) -> Dataset:
     return Dataset(values, columns.text(), [rows], rows, notes, implicit=absent)
 
 
-def warn_of_long_file(dataset: Dataset) -> None:
-    """Warn of a long table with a text key. The validation gate finds one that is all numbers."""
+def refuse_long_file(dataset: Dataset) -> None:
+    """Refuse a long table with a text key. The validation gate finds one that is all numbers."""
     p = dataset.values.shape[1]
     width = p + len(dataset.text_columns)
     if not dataset.text_columns or not p or width > MOST_LONG_COLUMNS or width < 3:
@@ -126,7 +125,7 @@ def warn_of_long_file(dataset: Dataset) -> None:
     pair = find_long_keys(names, dict(sorted(keys.items())), has_one_value, text)
     if pair is not None and not set(pair) <= set(data):
         value = next(j for j in data if j not in pair)
-        warn(describe_long_table(names, *pair, value), DataWarning)
+        raise ValueError(describe_long_table(names, *pair, value))
 
 
 def _zero_own_distances(matrix: np.ndarray, value_names: list[str]) -> None:
@@ -192,11 +191,10 @@ def _pivot(
     notes.append(f"{counted(len(data), 'listed cell')}, and the others {absent}")
     if square:
         return _matrix_of_pairs(i, j, data, shape[0], absent), row_keys, column_keys
-    if absent == "missing" and len(data) > 1 and data.min() == data.max():
-        warn(
-            f"Every listed value is {data[0]:g} and the cells that are not listed are missing, so "
-            "all rows are alike. If those cells are zero, pass implicit='zero'",
-            DataWarning,
+    if implicit is None and numbers is not None and len(data) > 1 and data.min() == data.max():
+        raise ValueError(
+            f"every listed value is {data[0]:g}, so all rows are alike unless the other cells are "
+            "zero; pass implicit='zero' if they are, or else implicit='missing'"
         )
     starts = np.searchsorted(i, np.arange(shape[0] + 1))
     return sparse.csr_array((data, j, starts), shape), row_keys, column_keys

@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -101,6 +102,12 @@ def without_codes(numbers: np.ndarray, missing: Sequence[str]) -> np.ndarray:
     codes = parse_cells(pa.array([word.strip() for word in missing], pa.large_string()))[1]
     with np.errstate(over="ignore"):
         return np.where(np.isin(numbers, codes.astype(numbers.dtype)), np.nan, numbers)
+
+
+def are_whole(numbers: np.ndarray) -> Any:
+    """Whether a column, or each of a table, has only whole numbers that a float holds exactly."""
+    is_whole = (numbers == np.round(numbers)) & (np.abs(numbers) < EXACT_INTEGERS)
+    return (is_whole | np.isnan(numbers)).all(axis=0)
 
 
 def read_as(cells: pa.Array, decimal: str) -> NDArray[np.float64]:

@@ -48,6 +48,14 @@ class ReadOptions:
     like : Dataset, optional
         A table that was read before. Columns of the same name are numbers, text or labels as they
         are there, which a few new rows may not show.
+    date_format : str, optional
+        How dates are spelled, such as "%d/%m/%Y".
+    not_missing : tuple of str
+        Words such as "NA" that are categories in a column of text, and no holes.
+    check_input : bool
+        Refuse what is almost surely a mistake, such as a matrix with its totals.
+    keep_cells : bool
+        Also keep every cell as it came in, which `kernmend impute` writes back.
 
     See Also
     --------
@@ -81,9 +89,13 @@ class ReadOptions:
     implicit: str | None = None
     allow_text_only: bool = False
     like: Dataset | None = field(default=None, repr=False, compare=False)
+    date_format: str | None = None
+    not_missing: tuple[str, ...] = ()
+    check_input: bool = True
+    keep_cells: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("missing", "text_columns", "number_columns", "columns", "long"):
+        for name in ("missing", "not_missing", "text_columns", "number_columns", "columns", "long"):
             given = getattr(self, name)
             if isinstance(given, str | int | float):  # one value, not a sequence of its letters
                 given = str(given).split(",") if name == "long" else [given]

@@ -8,12 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from kernmend.io.cells import Cells, Original
 from kernmend.io.dataset import Dataset, LibsvmForm, TextColumn
-from kernmend.io.typed import restored_column, with_fills
+from kernmend.io.fills import with_fills, with_type
+from kernmend.io.typed import ColumnType
 
 # Adjacent numeric columns (2-D), or one column of anything else.
-Part: TypeAlias = np.ndarray | pd.Series | TextColumn
-Panel: TypeAlias = list[np.ndarray | TextColumn]
+Part: TypeAlias = np.ndarray | pd.Series | TextColumn | Cells
+Panel: TypeAlias = list[np.ndarray | Cells]
 
 _PANEL_CELLS = 1 << 20
 
@@ -27,11 +29,11 @@ class Output:
     rows: Callable[[int, int], list[Part]]
     libsvm: LibsvmForm | None = None
     spells_zeros: bool = False
+    original: Original | None = None  # the file whose layout it keeps
 
     def panel(self, start: int, stop: int) -> Panel:
         """Return some rows."""
-        parts = self.rows(start, stop)
-        return [TextColumn("", 0, p) if isinstance(p, pd.Series) else p for p in parts]
+        return [*map(_writable, self.rows(start, stop))]
 
     def panels(self) -> Iterator[Panel]:
         """Yield all rows, in panels of bounded size."""
@@ -41,9 +43,14 @@ class Output:
             yield self.panel(start, min(start + height, n_rows))
 
 
+def _writable(part: Part) -> np.ndarray | Cells:
+    part = TextColumn("", 0, part) if isinstance(part, pd.Series) else part
+    return part.as_cells() if isinstance(part, TextColumn) else part
+
+
 def numbers_of(parts: Panel) -> np.ndarray:
     """Return the numeric columns of a panel as one array."""
-    blocks = [part.numbers if isinstance(part, TextColumn) else part for part in parts]
+    blocks = [part.numbers if isinstance(part, Cells) else part for part in parts]
     if all(block is None for block in blocks):
         raise ValueError("this format holds numbers alone, and there are none; write CSV instead")
     return np.ascontiguousarray(np.column_stack([block for block in blocks if block is not None]))
@@ -51,40 +58,54 @@ def numbers_of(parts: Panel) -> np.ndarray:
 
 def columns_output(names: list[str] | None, parts: Sequence[Part]) -> Output:
     """Lay out parts that are already in memory."""
-    held = [TextColumn("", 0, part) if isinstance(part, pd.Series) else part for part in parts]
+    held = [*map(_writable, parts)]
 
     def rows(start: int, stop: int) -> list[Part]:
-        return [
-            p.take(slice(start, stop)) if isinstance(p, TextColumn) else p[start:stop] for p in held
-        ]
+        return [p.take(slice(start, stop)) if isinstance(p, Cells) else p[start:stop] for p in held]
 
-    n_rows = len(held[0].cells if isinstance(held[0], TextColumn) else held[0])
-    n_columns = sum(1 if isinstance(part, TextColumn) else part.shape[1] for part in held)
-    return Output(names, (n_rows, n_columns), rows)
+    n_columns = sum(1 if isinstance(part, Cells) else part.shape[1] for part in held)
+    return Output(names, (len(held[0]), n_columns), rows)
 
 
 def table_output(dataset: Dataset, values: np.ndarray) -> Output:
-    """Lay out new values in place of a dataset's numbers, in their types, between its text."""
-    positions = dataset.data_positions()
-    single = {column.position: column for column in dataset.text_columns}
-    for position, stored in dataset.stored_types.items():
-        column = restored_column(stored, values[:, bisect_left(positions, position)])
-        if column is not None:
-            single[position] = column
+    """Lay out new values in place of a dataset's numbers, between its text."""
+    positions, start = dataset.data_positions(), 0
     parts: list[Part] = []
-    start = 0
-    for position in sorted(single):
-        parts += [values[:, start : bisect_left(positions, position)], single[position]]
-        start = bisect_left(positions, position + 1)
+    for column in dataset.text_columns:
+        stop = bisect_left(positions, column.position)
+        parts += [values[:, start:stop], column]
+        start = stop
     parts.append(values[:, start:])
+    return _like(dataset, [part for part in parts if isinstance(part, TextColumn) or part.size])
+
+
+def filled_output(
+    dataset: Dataset,
+    types: dict[int, ColumnType],
+    before: pd.DataFrame,
+    after: pd.DataFrame,
+    decimals: int | None = 0,
+) -> Output:
+    """Lay out the cells that came in, with the holes of `dataset.frame_as(types)` filled."""
+    if dataset.original is None:  # numbers alone, which have no spelling
+        return table_output(dataset, after.to_numpy())
+    columns = list(dataset.original.columns)
+    for k, j in enumerate(dataset.data_positions()):
+        columns[j] = replace(columns[j], numbers=dataset.values[:, k])
+        columns[j] = columns[j] if j in types else with_type(columns[j], ColumnType("real"))
+    for (j, held), (_, old), (_, new) in zip(
+        types.items(), before.items(), after.items(), strict=True
+    ):
+        columns[j] = with_fills(columns[j], held, old, new, decimals)
+    if dataset.original.format == "npy":
+        return table_output(dataset, np.column_stack([column.typed for column in columns]))
+    return replace(_like(dataset, columns), original=dataset.original)
+
+
+def _like(dataset: Dataset, parts: Sequence[Part]) -> Output:
     names = None if dataset.column_names is None else dataset.all_names(dataset.column_names)
-    output = columns_output(names, [p for p in parts if isinstance(p, TextColumn) or p.size])
+    output = columns_output(names, parts)
     return replace(output, libsvm=dataset.libsvm, spells_zeros=dataset.implicit == "missing")
-
-
-def frame_output(dataset: Dataset, filled: Any) -> Output:
-    """Lay out `dataset.frame()` after its holes were filled, among the columns that it left out."""
-    return table_output(*with_fills(dataset, filled))
 
 
 def matrix_output(n: int, panel: Callable[[int, int], Any], labels: TextColumn | None) -> Output:

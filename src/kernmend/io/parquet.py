@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from kernmend._core.memory import require_memory
 from kernmend._tables.mistakes import is_id_name
+from kernmend.io.cells import TEXT, Cells, Original
 from kernmend.io.dataset import Dataset, StoredType, TextColumn
 from kernmend.io.limits import (
     MAX_PARQUET_CELLS,
@@ -18,7 +19,15 @@ from kernmend.io.limits import (
     check_limit,
     check_shape,
 )
-from kernmend.io.numbers import EXACT_INTEGERS, SYMBOLS, Kind, matches, parse_cells, without_codes
+from kernmend.io.numbers import (
+    EXACT_INTEGERS,
+    SYMBOLS,
+    Kind,
+    are_whole,
+    matches,
+    parse_cells,
+    without_codes,
+)
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import (
     choose_id_column,
@@ -27,13 +36,14 @@ from kernmend.io.roles import (
     roles_like,
     stated_missing_words,
     stated_roles,
+    type_hints,
     words_are_strays,
 )
 from kernmend.io.source import Source, damaged_as_error
 from kernmend.io.wording import quote
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-_RESTORED = (pa.types.is_integer, pa.types.is_boolean, pa.types.is_float32, pa.types.is_null)
+_STRINGS = ("string", "large_string")
 _BINARY = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
 _BATCH_BYTES = 1 << 25
 _FEWEST_BATCH_ROWS = 256
@@ -44,7 +54,7 @@ _TEXT_COPIES = 4
 
 def read_parquet(source: Source, options: ReadOptions, square: bool) -> Dataset:
     """Return the numeric columns as data and the others, with their types, beside them."""
-    table, n_index = _load(source)
+    table, n_index, schema, order = _load(source)
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     is_numeric = [any(is_a(column.type) for is_a in _NUMERIC) for column in table.columns]
     stated = stated_roles(names, options, is_numeric)
@@ -54,7 +64,7 @@ def read_parquet(source: Source, options: ReadOptions, square: bool) -> Dataset:
     given = roles_like(names, options) | roles
     is_bare_matrix = square and table.num_columns == table.num_rows
     data: dict[int, np.ndarray] = {}
-    text_columns, types = [], {}
+    text_columns, types, kept = [], {}, []
     for j, (name, column) in enumerate(zip(names, table.columns, strict=True)):
         role = given.get(j, True if is_bare_matrix else None)
         numbers = None if role is False else _as_numbers(name, column, role, options)
@@ -65,10 +75,18 @@ def read_parquet(source: Source, options: ReadOptions, square: bool) -> Dataset:
             if j in given and j not in roles and column.null_count == len(column):
                 cells = pd.Series([""] * len(column))  # holes, since `like` has text there
             text_columns.append(TextColumn(name, j, cells, typed, is_set_aside=j in roles))
+            kept += [text_columns[-1].as_cells()] if options.keep_cells else []
         else:
             data[j] = numbers
-            if any(is_a(column.type) for is_a in _RESTORED):
+            if np.isnan(numbers).all() and j not in given:
+                types[j] = StoredType(pa.null())
+            elif pa.types.is_boolean(column.type):
                 types[j] = StoredType(column.type)
+            elif are_whole(numbers) and not square:  # as floats too: pandas needs them for holes
+                types[j] = StoredType(pa.int64())
+            if options.keep_cells:
+                typed, is_text = column.combine_chunks(), str(column.type) in _STRINGS
+                kept.append(Cells(typed.cast(TEXT).fill_null("") if is_text else None, typed))
     if not data and not (options.allow_text_only or options.long):
         raise ValueError("no column is numeric; --number-columns names those that should be")
     is_single = bool(data) and all(table.column(j).type == pa.float32() for j in data)
@@ -83,28 +101,35 @@ def read_parquet(source: Source, options: ReadOptions, square: bool) -> Dataset:
         text_columns,
         choose_id_column(text_columns, names, options, notes, measured),
         notes,
-        stored_types={} if is_single else types,
+        stored_types=types,
         missing_words=stated_missing_words(options),
+        hints=type_hints(names, options),
+        original=Original(kept, "parquet", schema=schema, order=order) if kept else None,
     )
 
 
 def _holds_labels(name: str, stored: pa.DataType, numbers: np.ndarray, is_first: bool) -> bool:
     """Whole numbers that a float would spoil are codes, as in text."""
-    is_code = pa.types.is_integer(stored) and (np.abs(numbers) >= EXACT_INTEGERS).any()
+    is_exact = pa.types.is_integer(stored) or (pa.types.is_decimal(stored) and stored.scale <= 0)
+    is_code = is_exact and (np.abs(numbers) >= EXACT_INTEGERS).any()
     return bool(is_code) or numbers_are_labels(name, numbers, is_first)
 
 
-def _load(source: Source) -> tuple[pa.Table, int]:
-    """Return the table with a stored pandas index in front, and how many columns that has."""
+def _load(source: Source) -> tuple[pa.Table, int, pa.Schema, tuple[int, ...]]:
+    """Return the table with a stored pandas index in front, and how many columns that has.
+
+    Also return the file's schema, and where each of its fields now stands.
+    """
     pa.array(pd.array([], "period[D]"))  # Only now does Arrow know periods from plain integers.
     with source.open() as stream:
         with damaged_as_error("a Parquet file"):
-            file = pq.ParquetFile(stream)
+            file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
         _check_size(file)
         with damaged_as_error("a Parquet file"):
             table = file.read(use_threads=False)
             table.validate(full=True)
-            index = []
+            table = _with_plain_types(table, file, stream)
+            index, schema = [], table.schema
             for level in (table.schema.pandas_metadata or {}).get("index_columns", []):
                 if isinstance(level, dict):  # Evenly spaced IDs are kept as a range alone.
                     ids = range(level["start"], level["stop"], level["step"])
@@ -119,7 +144,22 @@ def _load(source: Source) -> tuple[pa.Table, int]:
         raise ValueError("there are no data rows")
     names = table.column_names
     order = sorted(range(len(names)), key=lambda j: names[j] not in index)
-    return table.select(order), sum(name in index for name in names)
+    places = tuple(np.argsort(order)[: len(schema)].tolist())
+    return table.select(order), sum(name in index for name in names), schema, places
+
+
+def _with_plain_types(table: pa.Table, file: pq.ParquetFile, stream: Any) -> pa.Table:
+    """Give INT96 times their nanoseconds where they fit, and copy views, which have no kernels."""
+    old_times = [leaf.path for leaf in file.schema if leaf.physical_type == "INT96"]
+    for j, field in enumerate(table.schema):
+        if field.name in old_times:
+            fine = pq.ParquetFile(stream).read([field.name], use_threads=False)[0]
+            if pc.floor_temporal(fine, 1, "microsecond").cast(field.type).equals(table[j]):
+                table = table.set_column(j, field.with_type(fine.type), fine)
+        elif str(field.type) in ("string_view", "binary_view"):
+            plain = TEXT if str(field.type) == "string_view" else pa.large_binary()
+            table = table.set_column(j, field.with_type(plain), table[j].cast(plain))
+    return table
 
 
 def _check_size(file: pq.ParquetFile) -> None:
@@ -171,9 +211,11 @@ def _as_numbers(
 ) -> np.ndarray | None:
     """Return a column as numbers, or None for text. A `role` of True insists on numbers."""
     if pa.types.is_null(column.type) or any(is_a(column.type) for is_a in _NUMERIC):
+        if pa.types.is_decimal(column.type):  # A direct cast makes 6.6000000000000005 of 6.60.
+            column = column.cast(TEXT)
         precision = column.type if column.type == pa.float32() else pa.float64()
         return without_codes(pc.cast(column, precision, safe=False).to_numpy(), options.missing)
-    if column.type not in (pa.string(), pa.large_string()):
+    if str(column.type) not in _STRINGS:
         if role:
             raise ValueError(f"column {quote(name)} holds {column.type}, not numbers")
         return None
@@ -181,7 +223,7 @@ def _as_numbers(
     text = pc.utf8_trim_whitespace(column.combine_chunks().cast(pa.large_string()).fill_null(""))
     kinds, numbers = parse_cells(text, options.missing)
     kinds[matches(text, f"[,{SYMBOLS}]")] = Kind.WORD
-    is_code = matches(text, r"^0\d+$").any() or not (kinds >= Kind.NUMBER).any()
+    is_code = matches(text, r"^(0\d+|\+\d{9,}|\d{17,})$").any() or not (kinds >= Kind.NUMBER).any()
     is_code = is_code or holds_lists(text, kinds)
     if not role and (is_code or not words_are_strays(name, text, kinds, numbers)):
         return None

@@ -1,7 +1,6 @@
 """Read a matrix that starts with its size, as PHYLIP writes distances."""
 
 import re
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,7 @@ import pandas as pd
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.delimited import check_text_size
 
-# In the strict layout, a name of ten characters touches the first entry.
-_FULL_NAME = re.compile(r"^([^\W\d].{8}\S)(?=\d+\.\d)")
+_NAME_WIDTH = 10  # In the strict layout, a name may have spaces and touch the first entry.
 _COUNT_LINE = re.compile(rb"\s*(\d{1,6})[ \t]*[\r\n]")
 
 
@@ -24,7 +22,6 @@ def read_phylip(utf8: bytes, notes: list[str]) -> Dataset | None:
         records = re.sub(r"\n(?=[ \t])", "", "\n".join(records)).splitlines()
     if len(records) != n:
         return None
-    strict = [_FULL_NAME.sub(r"\1 ", record) for record in records]
     shapes = (
         lambda i: (0, n),
         lambda i: (0, i + 1),
@@ -32,10 +29,17 @@ def read_phylip(utf8: bytes, notes: list[str]) -> Dataset | None:
         lambda i: (0, i),
         lambda i: (i + 1, n),
     )
-    for span, lines in product(shapes, (records, strict)):
-        if (found := _parsed(lines, [span(i) for i in range(n)])) is not None:
-            names, values = found
+    # Its entries line up, which those behind names of any length do not.
+    is_strict = len({r.find(".", _NAME_WIDTH) for r in records} - {-1}) == 1
+    for span in shapes:
+        spans = [span(i) for i in range(n)]
+        readings = [_parsed(records, spans, strict) for strict in (is_strict, not is_strict)]
+        if found := [reading for reading in readings if reading is not None]:
+            names, values = min(found, key=lambda reading: bool(reading[1].diagonal().any()))
             notes.append("PHYLIP layout")
+            if not values.diagonal().any() and set(values[values < 0].tolist()) == {-1}:
+                values[values == -1] = np.nan
+                notes.append("-1 as unknown")
             if not any(names):
                 return Dataset(values, notes=notes)
             labels = TextColumn("", 0, pd.Series(names))
@@ -44,12 +48,18 @@ def read_phylip(utf8: bytes, notes: list[str]) -> Dataset | None:
 
 
 def _parsed(
-    records: list[str], spans: list[tuple[int, int]]
+    records: list[str], spans: list[tuple[int, int]], strict: bool
 ) -> tuple[list[str], np.ndarray] | None:
     """Read each record as a name and the entries in its span, if all fit."""
     names, rows = [], []
     for record, (start, stop) in zip(records, spans, strict=True):
         words = record.split()
+        if strict:
+            label, rest = record[:_NAME_WIDTH], record[_NAME_WIDTH:]
+            is_cut = re.search(r"(^|\s)-?\d*\.\d*(\s|$)", label) or rest.startswith(".")
+            if is_cut or len(rest.split()) != stop - start:
+                return None
+            words = [label.strip(), *rest.split()]
         name = words[: len(words) - (stop - start)]
         # A name may have spaces, but one that ends in a fraction has swallowed an entry.
         if len(words) < stop - start or (len(name) > 1 and re.fullmatch(r"\d*\.\d+", name[-1])):

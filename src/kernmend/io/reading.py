@@ -2,16 +2,18 @@
 
 import os
 
+import pyarrow as pa
 from scipy import sparse
 
 from kernmend._core.memory import require_memory
 from kernmend.io.arrays import read_npy, read_npz
-from kernmend.io.dataset import Dataset
+from kernmend.io.cells import Cells, Original
+from kernmend.io.dataset import Dataset, StoredType
 from kernmend.io.delimited import read_delimited
 from kernmend.io.encoding import to_utf8
 from kernmend.io.finding import find_table
 from kernmend.io.libsvm import is_libsvm, read_libsvm
-from kernmend.io.long import pivoted, warn_of_long_file
+from kernmend.io.long import pivoted, refuse_long_file
 from kernmend.io.numbers import without_codes
 from kernmend.io.options import ReadOptions
 from kernmend.io.parquet import read_parquet
@@ -117,11 +119,11 @@ def _read(path: PathName, options: ReadOptions | None, square: bool) -> Dataset:
         dataset = _read_format(path, options, square and not options.long)
         if options.long:
             dataset = pivoted(dataset, options, square)
-        elif not square:
-            warn_of_long_file(dataset)
-        elif options.columns:
+        elif square and options.columns:
             dataset = rows_of_columns(dataset)
-        return as_square(dataset) if square else dataset
+        elif options.check_input and not (square or options.allow_text_only):
+            refuse_long_file(dataset)  # In a frame, the keys are data too.
+        return as_square(dataset, options.check_input) if square else dataset
     except ValueError as error:
         raise ValueError(f"{display_name(path)}: {error}") from error
 
@@ -131,7 +133,7 @@ def _read_format(path: PathName, options: ReadOptions, square: bool) -> Dataset:
     if kind in ("npy", "npz") or (kind == "text" and not options.delimiter and is_libsvm(source)):
         _refuse_table_options(options)
         if kind == "text":
-            return _plain_numbers(read_libsvm(source), options)
+            return _plain_numbers(read_libsvm(source, options.keep_cells), options)
         return _plain_numbers(
             read_npy(source) if kind == "npy" else read_npz(source, options, square), options
         )
@@ -166,6 +168,10 @@ def _plain_numbers(dataset: Dataset, options: ReadOptions) -> Dataset:
     if options.missing:
         cells = dataset.values.data if is_sparse else dataset.values
         require_memory(9 * cells.size, None, "Applying --missing", "store the holes as NaN")
+        if options.keep_cells and cells.dtype.kind in "iu" and not (is_sparse or options.long):
+            columns = [Cells(typed=pa.array(c.astype(c.dtype.name))) for c in cells.T]
+            dataset.original = Original(columns, "npy")
+            dataset.stored_types = dict.fromkeys(range(len(columns)), StoredType(pa.int64()))
         cells = without_codes(cells, options.missing)
         if is_sparse:
             dataset.values.data = cells

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,13 @@ from kernmend._tables.mistakes import is_id_name
 from kernmend.io.dataset import TextColumn, find_column
 from kernmend.io.numbers import Kind, matches
 from kernmend.io.options import ReadOptions
+from kernmend.io.typed import Hints
 from kernmend.io.wording import listing, quote
 
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datum|datetime|timestamp)", re.IGNORECASE)
 NUMBER_LIST = r"^[-+\d.,eE]*\d( ?[;|] ?([-+\d.,eE]*|NaN))+$|^[-+\d.eE]+(, ?[-+\d.eE]+){2,}$"
 _NEVER_CATEGORIES = ("n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", "?", ".")
+_FEWEST_CODES = 3  # One or two are slips.
 _LONG_COUNT = 8  # A first column that counts up this far numbers the rows.
 _LABEL_NAME = re.compile(
     r"|unnamed: 0|#|n[or]\.?|index|key|code|name|row(names?)?|"
@@ -101,7 +104,25 @@ def missing_words(text: Collection[str], has_empty: bool, options: ReadOptions) 
     """
     used = {word.lower() for word in text}
     is_na_hole = "na" in used or not (used or has_empty)
-    return (*["na"] * is_na_hole, *_NEVER_CATEGORIES, *stated_missing_words(options))
+    kept = {word.strip().lower() for word in options.not_missing}
+    usual = [word for word in (*["na"] * is_na_hole, *_NEVER_CATEGORIES) if word not in kept]
+    return (*usual, *stated_missing_words(options))
+
+
+def type_hints(names: Sequence[str], options: ReadOptions, holes: Collection[str] = ()) -> Hints:
+    """Gather what decides the types in a frame. `holes` are as the numeric columns spell them."""
+    reason: Any = "numbers" if "na" in map(str.lower, holes) else "none"
+    known = {}
+    if options.allow_text_only and (model := options.like) and model.column_names:
+        all_names = model.all_names(model.column_names)
+        known = {all_names[j]: held for j, held in model.column_types().items() if all_names[j]}
+    return Hints(
+        options.check_input,
+        options.date_format,
+        "stated" if "na" in stated_missing_words(options) else reason,
+        tuple(find_column(name, names) for name in options.number_columns),
+        known,
+    )
 
 
 def stated_missing_words(options: ReadOptions) -> tuple[str, ...]:
@@ -135,6 +156,9 @@ def words_are_strays(
     n_numbers = len(text.filter(kinds >= Kind.NUMBER).unique())
     n_words = len(text.filter(kinds == Kind.WORD).unique())
     n_fractions = np.count_nonzero(np.modf(numbers[np.isfinite(numbers)])[0])
+    n_codes = np.count_nonzero(matches(text, r"^\pL.*\d$") & (kinds == Kind.WORD))
+    if not n_fractions and n_codes >= max(_FEWEST_CODES, np.count_nonzero(kinds == Kind.WORD) / 2):
+        return False  # tickets such as PC 1759, beside others that are digits alone
     return n_numbers >= n_words or bool(10 * n_fractions >= len(kinds))
 
 

@@ -1,6 +1,5 @@
 """Make a symmetric matrix of what was read: one set of labels and both triangles."""
 
-import shlex
 import unicodedata
 from collections import Counter
 from typing import Any
@@ -9,18 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernmend._core.errors import DataWarning, warn
 from kernmend._tables.labels import positions_of
 from kernmend._tables.matrix_mistakes import blank_triangle, mirrored
 from kernmend.io.dataset import Dataset, TextColumn
-from kernmend.io.wording import counted, quote
+from kernmend.io.wording import as_argument, counted, quote
 
 _MOST_MARGINS = 4  # rows or columns of totals, means and the like
 _CORNER = 100
 _TYPED_ERROR = 0.01  # relative; entries are often rounded
 
 
-def as_square(dataset: Dataset) -> Dataset:
+def as_square(dataset: Dataset, check_input: bool) -> Dataset:
     """Return the dataset with the same labels on both axes and an empty triangle filled in."""
     dataset = _with_diagonal(dataset)
     n_rows, n_columns = dataset.values.shape
@@ -35,7 +33,8 @@ def as_square(dataset: Dataset) -> Dataset:
         if (blank := blank_triangle(values)) is not None:
             dataset.notes.append(f"{'lower' if blank == 'upper' else 'upper'} triangle mirrored")
             values = mirrored(values, blank)
-        _warn_of_totals(values, labels)
+        if check_input and labels:
+            _refuse_totals(values, labels, dataset.data_positions()[-1])
     if labels is None:
         return Dataset(values, notes=dataset.notes)
     corner = "" if dataset.id_column is None else dataset.id_column.name
@@ -115,7 +114,7 @@ def _remedy_for_shape(dataset: Dataset) -> str:
     (n, p), n_text = values.shape, len(dataset.text_columns)
     if p + n_text == 3 and (n_text == 2 or n > p + 1):
         names = dataset.all_names(columns or [""] * p)
-        flag = ",".join(name or str(j + 1) for j, name in enumerate(names))
+        flag = as_argument(names, range(3))
         return f"if it lists pairs, pass --long {flag}; `kernmend affinity` takes a data table"
     remedies, size = [], min(n, p)
     if rows and columns:  # Totals may stand on both sides, in different numbers.
@@ -129,9 +128,8 @@ def _remedy_for_shape(dataset: Dataset) -> str:
         if p > size:
             positions = dataset.data_positions()
             names = [columns[j] if columns else "" for j in range(size, p)]
-            extra = [name or str(j + 1) for name, j in zip(names, positions[size:], strict=True)]
-            flag = shlex.quote(",".join(extra))
-            remedies.append(f"the column {quote(extra[0])} has no row: pass --text-columns {flag}")
+            flag, name = as_argument(names, positions[size:]), names[0] or positions[size] + 1
+            remedies.append(f"the column {quote(name)} has no row: pass --text-columns {flag}")
     return "; ".join(remedies) or "`kernmend affinity` takes a data table"
 
 
@@ -143,9 +141,9 @@ def _is_symmetric(values: np.ndarray) -> bool:
         return bool(np.allclose(corner[is_pair], corner.T[is_pair], rtol=_TYPED_ERROR))
 
 
-def _warn_of_totals(values: np.ndarray, labels: list[str] | None) -> None:
-    """Warn of a last row and column that only sum up the others. They leave the matrix square."""
-    if len(values) < 3 or not labels:
+def _refuse_totals(values: np.ndarray, labels: list[str], position: int) -> None:
+    """Refuse a last row and column that only sum up the others. They leave the matrix square."""
+    if len(values) < 3:
         return
     with np.errstate(all="ignore"):
         sums, last = np.nansum(values[:-1, :_CORNER], axis=0), values[-1, :_CORNER]
@@ -157,9 +155,8 @@ def _warn_of_totals(values: np.ndarray, labels: list[str] | None) -> None:
         ]
     # Equal entries, as in a mask, match by chance.
     if found and len(np.unique(last[np.abs(last) > 0])) >= 2:
-        warn(
-            f"The row {quote(labels[-1])} holds the {found[0]} of the rows above, and is taken "
-            "as a variable. To leave it out, pass --skip-footer 1 "
-            f"--text-columns {shlex.quote(labels[-1])}",
-            DataWarning,
+        raise ValueError(
+            f"the row {quote(labels[-1])} holds the {found[0]} of the rows above; pass "
+            f"--skip-footer 1 --text-columns {as_argument(labels[-1:], [position])} to leave it "
+            "out, or --no-check-input to take it as a variable"
         )

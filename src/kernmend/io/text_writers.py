@@ -7,25 +7,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmend._core.delimited import write_delimited
-from kernmend.io.dataset import TextColumn
+from kernmend.io.cells import TEXT, Cells
 from kernmend.io.output import Output
-
-_TEXT = pa.large_string()
 
 
 def write_text(stream: IO[bytes], output: Output, delimiter: str, escape_formulas: bool) -> None:
     """Write CSV or TSV."""
     panels = (
-        [part.text() if isinstance(part, TextColumn) else part for part in parts]
+        [part.spelled() if isinstance(part, Cells) else part for part in parts]
         for parts in output.panels()
     )
-    write_delimited(stream, output.names, panels, delimiter, escape_formulas, _spell_rows)
+    asides = output.original.asides if output.original else {}
+    if delimiter == "," and output.original and output.original.delimiter == ";":
+        delimiter = ";"  # It goes with the decimal commas, which stay as typed.
+    spelled = {at: [row.spelled() for row in rows] for at, rows in asides.items()}
+    write_delimited(stream, output.names, panels, delimiter, escape_formulas, _spell_rows, spelled)
 
 
 def _spell_rows(part: np.ndarray, delimiter: str) -> list[str]:
     """Return each row as text. Arrow spells numbers several times faster than Python."""
     # The shortest digits of a float32 are another number when read back in double precision.
     flat = part.astype(np.float64 if part.dtype.kind == "f" else np.int64, order="C").ravel()
-    cells = pc.cast(pa.array(flat), _TEXT)
+    cells = pc.cast(pa.array(flat), TEXT)
     rows = pa.LargeListArray.from_arrays(np.arange(0, flat.size + 1, part.shape[1]), cells)
-    return pc.binary_join(rows, pa.scalar(delimiter, _TEXT)).to_pylist()
+    return pc.binary_join(rows, pa.scalar(delimiter, TEXT)).to_pylist()

@@ -1,137 +1,150 @@
-"""Give a file's columns their kinds in a data frame, and take filled ones back as they came."""
+"""Decide what each column of a file holds, and give its cells that type in a data frame.
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+Deciding and applying are apart, so that the types of one batch of rows can serve the next.
+"""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernmend.io.dataset import StoredType, TextColumn
-from kernmend.io.numbers import EXACT_INTEGERS
-from kernmend.io.wording import listing, quote
+from kernmend.io.dates import ISO, parse_date, possible_formats
+from kernmend.io.numbers import are_whole
+from kernmend.io.wording import quote
 
-if TYPE_CHECKING:
-    from kernmend.io.dataset import Dataset
+Place = Callable[[int], str]  # names the cell in a row
 
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
-
-
-def to_frame(dataset: "Dataset") -> Any:
-    """Return the columns that can inform each other, each in a type that shows its kind."""
-    texts, numbers = _framed(dataset)
-    types = dataset.stored_types
-    if not texts and not any(_nullable(stored) or stored.is_empty for stored in types.values()):
-        return dataset.labelled()
-    if not texts and not numbers:
-        raise ValueError("no column holds data")
-    columns = {c.position: _with_kind(c, dataset.missing_words).array for c in texts}
-    for position, k in numbers.items():
-        cells, dtype = dataset.values[:, k], _nullable(types.get(position))
-        is_exact = not (np.abs(cells) >= EXACT_INTEGERS).any()
-        columns[position] = pd.array(cells).astype(dtype) if dtype and is_exact else cells
-    frame = pd.DataFrame(dict(sorted(columns.items())), dataset.row_names)
-    if dataset.column_names is None:
-        return frame
-    names = dataset.all_names(dataset.column_names)
-    return frame.set_axis([names[position] for position in frame.columns], axis="columns")
+_CODE_NAME = re.compile(r"(?i)(.*[\W_])?(zip|plz|fips|postal)|(?!.*(of.?|en|de)code$).*code")
+_DIGIT_DATES = {"%Y%m%d": (1800_01_01, 9999_12_31), "%Y%m": (1900_01, 2100_12)}
+_FEWEST_DIGIT_DATES = 3
+_MOSTLY = 0.8  # With this share of dates, the other cells of a column are mistakes.
 
 
-def describe_text(dataset: "Dataset") -> list[str]:
-    """Say what the frame takes the text columns for."""
-    found: dict[str, list[str]] = {"categories": [], "dates": [], "'NA' a category": []}
-    for column in _framed(dataset)[0]:
-        cells = _with_kind(column, dataset.missing_words)
-        mention = quote(column.name) if column.name else str(column.position + 1)
-        found["dates" if cells.dtype.kind in "Mm" else "categories"].append(mention)
-        if cells.dtype.kind == "O" and cells.isin(["NA"]).any():
-            found["'NA' a category"].append(mention)
-    return [f"{kind} in {listing(names)}" for kind, names in found.items() if names]
+@dataclass(frozen=True)
+class ColumnType:
+    """What a column holds. "stored" is a date, a duration or a category in the file's own type."""
+
+    kind: Literal["real", "whole", "boolean", "code", "date", "category", "stored"]
+    missing_words: tuple[str, ...] = ()
+    date_format: str = ISO
+    example: str = ""  # a date, whose zone and spelling count for the column
 
 
-def with_fills(dataset: "Dataset", filled: Any) -> tuple["Dataset", np.ndarray]:
-    """Return the dataset with its text filled from `filled`, and the filled numbers."""
-    texts, numbers = _framed(dataset)
-    if not texts and len(numbers) == dataset.values.shape[1] and not dataset.stored_types:
-        return dataset, np.asarray(filled)
-    filled = pd.DataFrame(filled)
-    place = {p: k for k, p in enumerate(sorted([*numbers, *(c.position for c in texts)]))}
-    values = np.array(dataset.values)
-    for position, k in numbers.items():
-        values[:, k] = filled.iloc[:, place[position]].to_numpy(float, na_value=np.nan)
-    new = {
-        c.position: _filled_text(c, filled.iloc[:, place[c.position]], dataset.missing_words)
-        for c in texts
-    }
-    return replace(
-        dataset, text_columns=[new.get(c.position, c) for c in dataset.text_columns]
-    ), values
+@dataclass(frozen=True)
+class Hints:
+    """What the options and the rest of the file say about the types."""
+
+    check_input: bool = True
+    date_format: str | None = None
+    # Why NA is among the missing words: it was stated, the numbers use it, or they have no holes.
+    na_reason: Literal["stated", "numbers", "none"] = "stated"
+    quantities: tuple[int, ...] = ()  # the positions of --number-columns
+    known: dict[str, ColumnType] = field(default_factory=dict)  # by name, from an earlier table
 
 
-def restored_column(stored: StoredType, numbers: np.ndarray) -> TextColumn | None:
-    """Return new numbers as their column was stored, or None if they do not fit that type."""
-    if stored.is_empty:
-        blank = pd.Series([""] * len(numbers))
-        return TextColumn("", 0, blank, pa.nulls(len(numbers)), np.full_like(numbers, np.nan))
-    array = pa.array(numbers, from_pandas=True)
-    if pa.types.is_boolean(stored.arrow):
-        if not np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
-            return None
-        text = pd.Series(numbers).map(dict(enumerate(stored.words)))
-        return TextColumn("", 0, text, array.cast(stored.arrow), numbers)
-    try:
-        typed = array.cast(stored.arrow)
-    except pa.ArrowInvalid:  # fractions, or out of the type's range
-        return None
-    spelled = typed if pa.types.is_integer(stored.arrow) else array.cast(pa.float64())
-    return TextColumn("", 0, spelled.cast(pa.string()).to_pandas(), typed, numbers)
+def type_of_whole_numbers(name: str, numbers: np.ndarray) -> ColumnType:
+    """Tell dates such as 20240131, and codes, from quantities."""
+    low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    for form, (first, last) in _DIGIT_DATES.items():
+        if first <= low and high <= last:
+            cells = [f"{x:.0f}" for x in np.unique(numbers[~np.isnan(numbers)])]
+            if len(cells) >= _FEWEST_DIGIT_DATES and all(parse_date(c, form) for c in cells):
+                return ColumnType("date", date_format=form, example=cells[0])
+    return ColumnType("code" if _CODE_NAME.fullmatch(name[:100]) else "whole")
 
 
-def _nullable(stored: StoredType | None) -> str | None:
-    if stored is not None and pa.types.is_boolean(stored.arrow):
-        return "boolean"
-    return "Int64" if stored is not None and pa.types.is_integer(stored.arrow) else None
+def type_of_text(text: pd.Series, words: tuple[str, ...], hints: Hints, place: Place) -> ColumnType:
+    """Tell dates from categories, and settle whether NA is a hole."""
+    if "na" in words and hints.na_reason != "stated" and _is_na_a_code(text, words, hints, place):
+        words = tuple(word for word in words if word != "na")
+    cells = without_holes(text, words).dropna()
+    distinct = cells.unique().tolist()
+    stated = [hints.date_format] if hints.date_format else []
+    for forms in (stated, possible_formats(distinct)):
+        readings = {form: [parse_date(cell, form) for cell in distinct] for form in forms}
+        forms = sorted(forms, key=lambda form: readings[form].count(None))
+        if not forms:
+            continue
+        form, dates = forms[0], readings[forms[0]]
+        good = [cell for cell, date in zip(distinct, dates, strict=True) if date]
+        # Seasons such as 2011-12 and 2012-13 are no months with mistakes.
+        least = _MOSTLY if hints.check_input and (form == ISO or "%d" in form) else 1
+        if not good or cells.isin(good).mean() < least:
+            continue
+        for rival in forms[1:]:
+            pairs = zip(distinct, dates, readings[rival], strict=True)
+            swapped = next((cell for cell, a, b in pairs if a and b and a != b), None)
+            if swapped and readings[rival].count(None) == dates.count(None):
+                if not hints.check_input:
+                    return ColumnType("category", words)
+                flags = " or ".join(f"--date-format {shlex.quote(f)}" for f in (form, rival))
+                cell = f"{place(cells.eq(swapped).idxmax())}: {quote(swapped)}"
+                raise ValueError(f"{cell} could have the day or the month first; pass {flags}")
+        return ColumnType("date", words, form, (max if form == ISO else min)(good, key=len))
+    return ColumnType("category", words)
 
 
-def _framed(dataset: "Dataset") -> tuple[list[TextColumn], dict[int, int]]:
-    """Return the frame's text columns, and the place in `values` of each numeric one."""
-    texts = [
-        column
-        for column in dataset.text_columns
-        if not (column is dataset.id_column or column.is_set_aside or dataset.libsvm)
-        and column.cells.notna().any()
-    ]
-    empty = {position for position, stored in dataset.stored_types.items() if stored.is_empty}
-    return texts, {p: k for k, p in enumerate(dataset.data_positions()) if p not in empty}
+def _is_na_a_code(text: pd.Series, words: tuple[str, ...], hints: Hints, place: Place) -> bool:
+    """Namibia stands among codes of two capitals, and North America among EMEA and APAC."""
+    others = without_holes(text, words).dropna().drop_duplicates()
+    if not text.eq("NA").any() or others.empty or others.eq("YES").any():
+        return False
+    if others.str.fullmatch("[A-Z]{2,5}").mean() < _MOSTLY:
+        return False
+    is_alike = (others.str.len() == 2).mean() >= _MOSTLY
+    if (hints.na_reason == "none" and (is_alike or text.eq("").any())) or not hints.check_input:
+        return True
+    raise ValueError(
+        f"{place(text.eq('NA').idxmax())}: 'NA' could be a hole or a code like "
+        f"{quote(others.iloc[0])}; pass --missing NA or --not-missing NA"
+    )
 
 
-def _with_kind(column: TextColumn, missing_words: tuple[str, ...]) -> pd.Series:
-    cells, typed = column.cells, column.typed
-    if typed is not None and (pa.types.is_timestamp(typed.type) or pa.types.is_date(typed.type)):
-        return pd.to_datetime(typed.to_pandas(), errors="coerce")
-    if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind == "m":
-        return cells
-    text = pd.Series(column.text(), dtype="string")
-    text = text.mask(text.str.lower().isin(["", *missing_words]))
-    if text.notna().any() and text.dropna().str.fullmatch(_ISO_DATE).all():
-        dates = pd.to_datetime(text, format="ISO8601", errors="coerce")
-        return dates if dates.count() == text.count() else text
-    return text
+def without_holes(text: pd.Series, words: tuple[str, ...]) -> pd.Series:
+    """Return the text with nulls for the cells that are empty or spell a hole."""
+    return text.mask(text.str.lower().isin(["", *words]))
 
 
-def _filled_text(column: TextColumn, new: pd.Series, missing_words: tuple[str, ...]) -> TextColumn:
-    """Change the cells that were holes and no others, so that the rest stay as typed."""
-    old, new = _with_kind(column, missing_words), new.reset_index(drop=True)
-    is_new = old.isna().to_numpy() & new.notna().to_numpy()
-    if not is_new.any():
-        return column
-    text, typed = np.array(column.text(), object), column.typed
-    if new.dtype.kind == "M" and (old.dropna() == old.dropna().dt.normalize()).all():
-        new = new.dt.round("D")
-    text[is_new] = new[is_new].astype("string")
-    if typed is not None and new.dtype.kind in "Mm":
-        typed = pa.array(new).cast(typed.type, safe=False)
-    elif typed is not None:  # A category is a copy of a cell that was there.
-        holder = {cell: row for row, cell in enumerate(text) if not is_new[row]}
-        typed = typed.take([holder[text[row]] if is_new[row] else row for row in range(len(text))])
-    return replace(column, cells=pd.Series(text), typed=typed)
+def typed_numbers(numbers: np.ndarray, held: ColumnType, place: Place) -> Any:
+    """Return a column of data in its type."""
+    if held.kind == "real" or not are_whole(numbers):
+        return numbers
+    is_hole = np.isnan(numbers)
+    whole = pd.arrays.IntegerArray(np.where(is_hole, 0, numbers).astype(np.int64), is_hole)
+    if held.kind == "date":
+        return typed_text(pd.Series(whole).astype("string"), held, place)
+    return whole.astype({"boolean": "boolean", "code": "category"}.get(held.kind, "Int64"))
+
+
+def typed_text(text: pd.Series, held: ColumnType, place: Place) -> Any:
+    """Return a column of text in its type. Dates are in the zone of the example, without a mark."""
+    text = without_holes(text, held.missing_words)
+    if held.kind != "date":
+        return text.array
+    codes, distinct = pd.factorize(text)
+    zone = getattr(parse_date(held.example, held.date_format), "tzinfo", None)
+    dates: list[datetime] = []
+    for cell in distinct:
+        if (date := parse_date(cell, held.date_format)) is None:
+            raise ValueError(
+                f"{place(int(np.argmax(codes == len(dates))))}: {quote(cell)} is not a date like "
+                f"{quote(held.example)}; correct it, or pass it to --missing or the column to "
+                "--text-columns"
+            )
+        shift = (
+            zone and date.tzinfo and date.year < 9999 and date.utcoffset() != zone.utcoffset(None)
+        )
+        dates.append((date.astimezone(zone) if shift else date).replace(tzinfo=None))
+    return np.array([*dates, None], "datetime64[us]")[codes]
+
+
+def is_stored_type(typed: pa.Array | None) -> bool:
+    """Whether a file's own type says what a column that is not data holds."""
+    kinds = pa.types.is_timestamp, pa.types.is_date, pa.types.is_duration, pa.types.is_dictionary
+    return typed is not None and any(is_a(typed.type) for is_a in kinds)

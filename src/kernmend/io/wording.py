@@ -1,5 +1,6 @@
 """Short, one-line mentions of what a file holds."""
 
+import shlex
 from collections.abc import Sequence
 
 _LONGEST_QUOTE = 40
@@ -17,6 +18,13 @@ def listing(items: Sequence[object]) -> str:
     shown = ", ".join(str(item) for item in items[:_MOST_LISTED])
     rest = len(items) - _MOST_LISTED
     return f"{shown} and {rest:,} more" if rest > 0 else shown
+
+
+def as_argument(names: Sequence[str], positions: Sequence[int]) -> str:
+    """Spell columns for a flag, safely for a shell: by name, or by position where none would do."""
+    plain = [name.isprintable() and "," not in name and name[:1] not in "-" for name in names]
+    chosen = [n if ok else str(j + 1) for n, ok, j in zip(names, plain, positions, strict=True)]
+    return shlex.quote(",".join(chosen))
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from typing import Any
@@ -26,6 +27,8 @@ _SAMPLE_ROWS = 200
 _TABLE_NUMBERS = 20
 _CHUNK = 1 << 22
 _COMPUTE_ON_OPENING = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
+# Only what has to be escaped: openpyxl hands over a literal _x0020_ in the same spelling.
+_ESCAPED = re.compile("_x(005F|00[01][0-9A-F]|FFF[EF])_")
 _NUMBER = re.compile(r"-?\d[\d.,]*(e[+-]\d+)?")
 
 
@@ -85,6 +88,7 @@ class _Sheet:
         self.is_visible = typed.sheet_state == "visible"
         self.member = getattr(typed, "_worksheet_path", "")
         self._types: list[bytes] = []
+        self._cells: list[tuple[Any, str | None]] = []
         self._zero_results: list[tuple[int, int]] = []
         self._computed_columns: set[int] = set()
 
@@ -96,7 +100,10 @@ class _Sheet:
 
     def to_grid(self, options: ReadOptions) -> Grid:
         """Return the cells of the whole sheet."""
-        grid = build_grid(self._rows(options.skip_rows or 0), options.missing, MAX_WORKBOOK_CELLS)
+        grid = build_grid(self._rows(options), options, MAX_WORKBOOK_CELLS)
+        if grid.as_typed is not None:
+            sheet = np.fromiter([*self._cells, (None, None)], object)
+            grid.as_typed = replace(grid.as_typed, sheet=sheet)
         types = grid.cell_types = np.zeros(grid.kinds.shape, np.uint8)
         types[np.arange(grid.kinds.shape[1]) < grid.lengths[:, None]] = bytearray().join(
             self._types
@@ -109,18 +116,20 @@ class _Sheet:
                 types[row, column] = CellType.UNCOMPUTED
         return grid
 
-    def _rows(self, skipped: int) -> Iterator[Row]:
+    def _rows(self, options: ReadOptions) -> Iterator[Row]:
         # The second pass over the sheet is paid only as far as it has formulas.
         computed, n_cells = enumerate(_stored_rows(self._computed), 1), 0
         for line, row in enumerate(_stored_rows(self._typed), 1):
             n_cells += len(row)
             check_limit(n_cells, MAX_WORKBOOK_CELLS, "cells")
-            if line <= skipped or not row:
+            if line <= (options.skip_rows or 0) or not row:
                 continue
             if any(cell.data_type == "f" for cell in row):
                 results = next(cells for at, cells in computed if at == line)
                 row = [self._resolve(*cells) for cells in zip(row, results, count())]
             self._types.append(bytes(map(type_of, row)))
+            if options.keep_cells:
+                self._cells += [(_value(cell), _number_format(cell)) for cell in row]
             yield line, [_as_text(cell) for cell in row]
 
     def _resolve(self, typed: Any, computed: Any, column: int) -> Any:
@@ -147,17 +156,29 @@ def _stored_rows(sheet: Any) -> Iterator[Any]:
     check_limit(MAX_SHEET_ROWS + 1, MAX_SHEET_ROWS, "rows")
 
 
+def _value(cell: Any) -> Any:
+    if cell.data_type == "f":  # which has no result
+        return str(getattr(cell.value, "text", cell.value))
+    if isinstance(cell.value, str):
+        return _ESCAPED.sub(lambda code: chr(int(code[1], 16)), cell.value)
+    return cell.value
+
+
+def _number_format(cell: Any) -> str | None:
+    if cell.value is None or not cell.has_style:
+        return None
+    with damaged_as_error("an .xlsx workbook"):
+        return str(cell.number_format)
+
+
 def _as_text(cell: Any) -> str:
-    value = cell.value
+    value = _value(cell)
     if value is None:
         return ""
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
-    if type(value) is int and cell.has_style:
-        with damaged_as_error("an .xlsx workbook"):
-            shown_as = cell.number_format
-        if re.fullmatch("00+", shown_as):  # an ID such as 007
-            return str(value).zfill(len(shown_as))
+    if type(value) is int and re.fullmatch("00+", shown_as := _number_format(cell) or ""):
+        return str(value).zfill(len(shown_as))  # an ID such as 007
     return str(value)
 
 

@@ -32,6 +32,12 @@ _LEAST_BYTES_PER_CELL = {**dict.fromkeys(_DELIMITERS, 2), ".npy": 4}
 _PACKED = (".gz", ".bz2", ".xz", ".zst")
 
 
+def holds_all_of(suffix: str, source_format: str) -> bool:
+    """Whether a file of this format loses nothing when its table is written under this suffix."""
+    suffixes = {"text": _DELIMITERS, "parquet": (".parquet", ".pq"), "npy": (".npy",)}
+    return suffix in suffixes.get(source_format, ())
+
+
 def output_format(path: str | os.PathLike[str] | None) -> str:
     """Return the suffix that decides the format of `path`, and refuse one that has no writer."""
     if path is None or path == "-":
@@ -63,7 +69,7 @@ def check_room(path: str | os.PathLike[str] | None, n_rows: int, n_columns: int)
 
 
 def write(
-    output: Output, path: str | os.PathLike[str] | None = None, escape_formulas: bool = False
+    output: Output, path: str | os.PathLike[str] | None = None, escape_formulas: bool = True
 ) -> None:
     """Write a result. A file appears only once it is complete; None or "-" is standard output."""
     suffix = output_format(path)

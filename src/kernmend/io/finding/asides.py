@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernmend.io.grid import Grid, Indices
-from kernmend.io.numbers import Kind, matches
+from kernmend.io.numbers import Kind, matches, read_as
 from kernmend.io.wording import listing, quote
 
 _MOST_SUMMARIES = 4
@@ -28,26 +28,65 @@ def without_comments(grid: Grid, rows: Indices, notes: list[str]) -> Indices:
     is_odd = (grid.lengths[rows] != usual) & (grid.kinds[rows, 0] == Kind.WORD)
     odd = rows[is_odd]
     comments = odd[matches(grid.text(odd, 0), r"^(#+(\s|$)|#\D*$|```)")]
+    if grid.present("!"):  # as GEO marks them
+        marked = matches(grid.text(rows, 0), r"(?i)^[!^](series|sample|platform|dataset)[_ ]")
+        comments = np.union1d(comments, rows[marked])
     if comments.size == len(rows):
         return rows
     note_skipped(grid, comments, "comment", notes)
     return np.setdiff1d(rows, comments, assume_unique=True)
 
 
-def without_footer(
-    grid: Grid, rows: Indices, skip_footer: int | None, square: bool, notes: list[str]
-) -> Indices:
+def without_footer(grid: Grid, rows: Indices, skip_footer: int | None, notes: list[str]) -> Indices:
     if skip_footer is not None:
         if skip_footer >= len(rows):
             raise ValueError(f"--skip-footer {skip_footer} leaves no rows")
         return rows[: len(rows) - skip_footer]
     end = _start_of_remarks(grid, rows)
-    # In a matrix, "Total" is a variable like any other.
-    least = max(2, end - _MOST_SUMMARIES)
-    while not square and end > least and _is_summary(grid, rows[end - 1], rows[: end - 1]):
-        end -= 1
     note_skipped(grid, rows[end:], "footer (--skip-footer 0 keeps it)", notes)
     return rows[:end]
+
+
+def without_totals(grid: Grid, rows: Indices, check_input: bool, notes: list[str]) -> Indices:
+    """Drop the last rows if they are labelled as sums or means, and their numbers are those."""
+    first, least = len(rows), max(1, len(rows) - _MOST_SUMMARIES)
+    while first > least and _has_summary_label(grid, rows[first - 1], rows[: first - 1]):
+        first -= 1
+    for end in range(first, len(rows)):
+        if all(_sums_up(grid, row, rows[:end]) for row in rows[end:]):
+            note_skipped(grid, rows[end:], "totals (--skip-footer 0 keeps them)", notes)
+            return rows[:end]
+    if first < len(rows) and check_input:
+        last, largest = grid.values[rows[first]], np.fmax.reduce(grid.values[rows[:first]])
+        n_below = np.count_nonzero((grid.kinds[rows[first] :] != Kind.EMPTY).any(axis=1))
+        if (last > largest).any() and not (last <= largest).any():
+            raise ValueError(
+                f"{grid.name_line(rows[first])} looks like a total, but is not that of the rows "
+                f"above; pass --skip-footer {n_below} to leave it out or --skip-footer 0 to keep it"
+            )
+    return rows
+
+
+def _sums_up(grid: Grid, row: int, above: Indices) -> bool:
+    """Whether half of a row's numbers are sums or means, as far as their digits show."""
+    votes = []
+    for j in np.flatnonzero(grid.kinds[row] >= Kind.NUMBER)[:_MOST_SEARCHED].tolist():
+        rows = np.append(above[grid.kinds[above, j] >= Kind.NUMBER], row)
+        readings = [grid.values[rows, j]]
+        if (in_doubt := grid.kinds[rows, j] == Kind.EITHER).any():
+            readings.append(readings[0].copy())
+            readings[1][in_doubt] = read_as(grid.text(rows[in_doubt], j), ",")
+        fraction = re.search(r"[.,](\d+)\D*$", grid.cell(row, j))
+        step, n = 10.0 ** -len(fraction[1] if fraction else ""), max(len(rows) - 1, 1)
+        with np.errstate(all="ignore"):
+            fits = any(
+                np.isclose(x[-1], x[:-1].sum(), 1e-6, step * n**0.5)
+                or np.isclose(x[-1], x[:-1].sum() / n, 1e-6, step / 2)
+                for x in readings
+            )
+        if fits or len(rows) > len(above):  # A total may include what is missing above it.
+            votes.append(fits)
+    return 2 * sum(votes) >= max(len(votes), (grid.kinds[row] >= Kind.NUMBER).any())
 
 
 def _start_of_remarks(grid: Grid, rows: Indices) -> int:
@@ -63,13 +102,12 @@ def _start_of_remarks(grid: Grid, rows: Indices) -> int:
     return len(rows)
 
 
-def _is_summary(grid: Grid, row: int, above: Indices) -> bool:
+def _has_summary_label(grid: Grid, row: int, above: Indices) -> bool:
     """A word that other rows have too is a category, as "average" is beside "good" and "poor"."""
     words = np.flatnonzero(grid.kinds[row] == Kind.WORD)
     if words.size != 1 or not _SUMMARY_LABEL.fullmatch(label := grid.cell(row, words[0])):
         return False
-    # The first row may be a header, which names a column of totals in the same way.
-    return bool(grid.text(above[1:], words[0]).index(label).as_py() < 0)
+    return bool(grid.text(above, words[0]).index(label).as_py() < 0)
 
 
 def refuse_unlabelled_sums(grid: Grid, rows: Indices) -> None:

@@ -1,16 +1,19 @@
 """Turn the located cells of a grid into a dataset, column by column."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernmend._tables.mistakes import is_id_name
 from kernmend.io.cell_types import CellType, as_stored, cell_name
+from kernmend.io.cells import Cells, Original
 from kernmend.io.dataset import Dataset, StoredType, TextColumn
 from kernmend.io.finding.layout import Layout
 from kernmend.io.grid import Grid
 from kernmend.io.limits import MAX_TEXT_COLUMNS, check_limit
-from kernmend.io.numbers import SYMBOLS, Kind, matches, read_as
+from kernmend.io.numbers import SYMBOLS, Kind, are_whole, matches, read_as
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import (
     NUMBER_LIST,
@@ -20,6 +23,7 @@ from kernmend.io.roles import (
     numbers_are_labels,
     roles_like,
     stated_roles,
+    type_hints,
     words_are_strays,
 )
 from kernmend.io.wording import listing, quote
@@ -65,7 +69,30 @@ def to_dataset(
         notes,
         stored_types=types,
         missing_words=missing_words(spellings.to_pylist(), has_empty, options),
+        hints=type_hints(table.names, options, spellings.to_pylist()),
+        lines=grid.lines[layout.rows],
+        original=_original(grid, layout, text_columns) if options.keep_cells else None,
     )
+
+
+def _original(grid: Grid, layout: Layout, text_columns: list[TextColumn]) -> Original:
+    """Gather the table's cells as they came in, and the rows that are not part of it."""
+    columns = [grid.original(layout.rows, j) for j in layout.columns.tolist()]
+    for column in text_columns:
+        columns[column.position] = replace(columns[column.position], typed=column.typed)
+    written = layout.rows if layout.header is None else np.append(layout.header, layout.rows)
+    is_aside = ~np.isin(np.arange(layout.end), written)
+    has_gap = np.diff(grid.lines[: layout.end], prepend=grid.lines[0]) > 1
+    # An empty line beside a title or a remark is what sets it apart.
+    has_gap[1:] &= is_aside[1:] | is_aside[:-1]
+    asides: dict[int, list[Cells]] = {}
+    for row in np.flatnonzero(is_aside | has_gap).tolist():
+        cells = np.arange(grid.lengths[row])
+        cells = cells[np.isin(cells, layout.columns) | (grid.kinds[row, cells] != Kind.EMPTY)]
+        found = [cells[:0]] * int(has_gap[row]) + [cells] * int(is_aside[row])
+        at = int(np.searchsorted(written, row))
+        asides.setdefault(at, []).extend(grid.original(row, some) for some in found)
+    return Original(columns, "text" if grid.delimiter else "xlsx", asides, grid.delimiter)
 
 
 class _Cells:
@@ -137,10 +164,12 @@ def _find_data_columns(table: _Cells, square: bool) -> NDArray[np.bool_]:
 
 
 def _find_codes(table: _Cells) -> NDArray[np.bool_]:
-    """Mark the columns of whole numbers that a float would spoil: 007, or very long ones."""
-    is_code = table.matching(r"^(0\d+|\d{17,})$").any(axis=0) & (table.kinds <= Kind.NUMBER).all(
-        axis=0
-    )
+    """Mark the columns of whole numbers that a float would spoil: 007, +4930555001, long ones."""
+    is_code = table.matching(r"^(0\d+|\+?\d{17,})$").any(axis=0)
+    if table.grid.present("+"):  # Changes have signs too, but not in every cell.
+        is_phone = table.matching(r"^\+\d{9,}$")
+        is_code |= is_phone.any(axis=0) & (is_phone | (table.kinds <= Kind.MISSING)).all(axis=0)
+    is_code &= (table.kinds <= Kind.NUMBER).all(axis=0)
     # Where all are padded, that is the file's way of writing numbers.
     has_numbers = (table.kinds >= Kind.NUMBER).any(axis=0)
     return np.asarray(is_code & (has_numbers & ~is_code).any())
@@ -171,16 +200,18 @@ def _refuse_uncomputed(table: _Cells, set_aside: list[int]) -> None:
 def _stored_types(
     table: _Cells, is_data: NDArray[np.bool_], roles: dict[int, bool]
 ) -> dict[int, StoredType]:
-    """Find the columns of data that are empty, and those of TRUE and FALSE."""
+    """Find the columns of data that are empty, those of whole numbers, and of TRUE and FALSE."""
     is_number = table.kinds >= Kind.NUMBER
     is_empty = is_data & (table.kinds <= Kind.MISSING).all(axis=0)
     types = {j: StoredType(pa.null()) for j in np.flatnonzero(is_empty).tolist() if j not in roles}
+    is_whole = is_data & ~is_empty & are_whole(table.values)
+    if table.grid.present("%"):  # 100% and 200% leave room between them
+        is_whole &= ~table.matching("%").any(axis=0)
+    types |= dict.fromkeys(np.flatnonzero(is_whole).tolist(), StoredType(pa.int64()))
     firsts = table.grid.text(table.layout.rows[is_number.argmax(axis=0)], table.layout.columns)
     for j in np.flatnonzero(is_data & matches(firsts, _BOOLEAN)).tolist():
         if matches(table.text(j).filter(is_number[:, j]), _BOOLEAN).all():
-            first = firsts[j].as_py()
-            spell = str.upper if first.isupper() else str.lower if first.islower() else str.title
-            types[j] = StoredType(pa.bool_(), (spell("false"), spell("true")))
+            types[j] = StoredType(pa.bool_())
     return types
 
 

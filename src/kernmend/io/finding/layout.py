@@ -5,19 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernmend._core.errors import DataWarning, warn
 from kernmend.io.finding.asides import (
     note_skipped,
     refuse_second_table,
     refuse_unlabelled_sums,
     without_comments,
     without_footer,
+    without_totals,
 )
 from kernmend.io.finding.header import count_titles, count_unit_rows, find_header, words_label_table
 from kernmend.io.grid import Grid, Indices
 from kernmend.io.numbers import Kind
 from kernmend.io.options import ReadOptions
 from kernmend.io.wording import counted, quote
+
+_MOST_UNIT_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Layout:
     rows: Indices
     columns: Indices
     names: list[str] | None
+    header: int | None
+    end: int  # the first row that --skip-footer leaves out
 
 
 def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]) -> Layout:
@@ -40,39 +44,40 @@ def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]
             options = replace(options, header=has_header)
             notes += ["no header"] * (not has_header)
     rows = all_rows = without_comments(grid, rows, notes)
-    rows = without_footer(grid, rows, options.skip_footer, square, notes)
+    rows = without_footer(grid, rows, options.skip_footer, notes)
+    end = all_rows[len(rows)] if options.skip_footer else len(grid.lines)
     header, rows = _split_off_header(grid, rows, options, square, notes)
     if rows.size == 0:
         raise ValueError("there are no data rows below the header")
-
+    if options.skip_footer is None and not square:  # In a matrix, "Total" may be a variable.
+        rows = without_totals(grid, rows, options.check_input, notes)
     refuse_second_table(grid, header, rows, all_rows)
     names = None if header is None else _read_names(grid, header, rows)
     if grid.delimiter is not None:  # In a sheet every cell has its place.
         _check_lengths(grid, rows, names, options.pad_rows, square)
-    if options.skip_footer is None and not square:
+    if options.skip_footer is None and not square and options.check_input:
         refuse_unlabelled_sums(grid, rows)
     columns = _used_columns(grid, rows, names)
     rows, columns = _settle_empty_rows(grid, header, rows, columns, options, square, notes)
     if names is None:
         if n_unused := int(grid.lengths[rows].max()) - len(columns):
             notes.append(f"{counted(n_unused, 'empty column')} at the edge skipped")
-        return Layout(rows, columns, None)
+        return Layout(rows, columns, None, None, end)
     names += [""] * (grid.kinds.shape[1] - len(names))
-    if not (options.columns or options.text_columns or options.long):
-        _warn_of_table_beside(names, columns)
-    return Layout(rows, columns, [names[column] for column in columns])
+    if options.check_input and not (options.columns or options.text_columns or options.long):
+        _refuse_table_beside(names, columns)
+    return Layout(rows, columns, [names[column] for column in columns], header, end)
 
 
-def _warn_of_table_beside(names: list[str], columns: Indices) -> None:
-    """Warn where the same names start again after an empty column."""
+def _refuse_table_beside(names: list[str], columns: Indices) -> None:
+    """Refuse the same names again after an empty column."""
     for start in np.flatnonzero(np.diff(columns) > 1)[:1] + 1:
         left, right = ({names[j] for j in side} - {""} for side in np.split(columns, [start]))
         if len(left & right) > 1:
             others = ",".join(str(k + 1) for k in range(start, len(columns)))
-            warn(
-                f"A second table seems to start in column {columns[start] + 1}, and is read as "
-                f"more columns of the first. To leave it out, pass --text-columns {others}",
-                DataWarning,
+            raise ValueError(
+                f"a second table starts in column {columns[start] + 1}; pass --text-columns "
+                f"{others} to leave it out, or --no-check-input to read both as one"
             )
 
 
@@ -97,7 +102,9 @@ def _split_off_header(
         return None, rows[start:]
     note_skipped(grid, rows[:header], "title", notes)
     notes.append(f"header in {grid.name_line(rows[header])}")
-    start = header + 1 + count_unit_rows(grid, rows[header + 1 :])
+    start = header + 1
+    while start - header <= _MOST_UNIT_ROWS and count_unit_rows(grid, rows[start:]):
+        start += 1  # A survey's export has the questions there, and then their keys.
     note_skipped(grid, rows[header + 1 : start], "units", notes)
     return rows[header], rows[start:]
 

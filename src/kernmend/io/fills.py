@@ -1,0 +1,157 @@
+"""Write fills into the cells that came in. Only holes change, and a fill is spelled like its column.
+
+Each function takes one column of one batch of rows.
+"""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kernmend.io.cells import TEXT, Cells
+from kernmend.io.dates import ISO, parse_date, spell_date
+from kernmend.io.typed import ColumnType
+
+_SAMPLE = 60
+_NUMBER = re.compile(
+    r"(?P<before>[^\d.,]*)(?P<whole>[\d.,' \xa0\u202f\u2009\u2019]*?)"
+    r"(?:(?P<mark>[.,])(?P<fraction>\d*))?(?:(?P<e>[eE])[+-]?\d+)?(?P<after>[^\d.,]*)"
+)
+_SIGNS = str.maketrans("", "", "+-()\N{MINUS SIGN}\N{EN DASH}")
+_TYPES = {"boolean": pa.bool_(), "real": pa.float64()}
+
+
+def with_fills(
+    cells: Cells, held: ColumnType, before: pd.Series, after: pd.Series, decimals: int | None = 0
+) -> Cells:
+    """Return the cells with those replaced that are missing `before` and not `after`.
+
+    A fill has as many decimals as its column, at least `decimals`, or with None all that it has.
+    """
+    is_hole = before.isna().to_numpy()
+    rows = np.flatnonzero(is_hole & after.notna().to_numpy())
+    if rows.size and not is_hole.all():
+        fills, seen = after.iloc[rows], np.flatnonzero(~is_hole)
+        if held.kind in ("code", "category") or isinstance(before.dtype, pd.CategoricalDtype):
+            firsts = seen[~before.iloc[seen].duplicated().to_numpy()]
+            new = cells.take(firsts[pd.Index(before.iloc[firsts].tolist()).get_indexer(fills)])
+        elif cells.numbers is None:
+            new = _times(fills, held, cells.take(seen))
+        else:
+            if held.kind == "date":
+                fills = fills.map(lambda t: int(spell_date(t, held.date_format, held.example)))
+            if held.kind == "real" and cells.typed and pa.types.is_integer(cells.typed.type):
+                cells = replace(cells, typed=cells.typed.cast(pa.float64()))
+            new = _numbers(fills.to_numpy(float), held, cells.take(seen), decimals)
+        cells = cells.replaced(rows, new)
+    return with_type(cells, held)
+
+
+def with_type(cells: Cells, held: ColumnType) -> Cells:
+    """Give numbers that came as text a type, for the formats that need one."""
+    if cells.numbers is None or cells.typed is not None:
+        return cells
+    numbers = pa.array(cells.numbers, from_pandas=True)
+    return replace(cells, typed=numbers.cast(_TYPES.get(held.kind, pa.int64())))
+
+
+def _times(fills: pd.Series, held: ColumnType, seen: Cells) -> Cells:
+    """Return new dates or durations, which the file held as text or in a type of their own."""
+    example = held.example or max(seen.take(slice(_SAMPLE)).spelled(), key=len).strip()
+    moments = fills.tolist()
+    if fills.dtype.kind == "m":
+        text = list(map(str, moments))
+    else:
+        zone = getattr(parse_date(example, ISO), "tzinfo", None)
+        local = [t.tz_convert(zone) if t.tzinfo else t for t in moments]
+        text = [spell_date(t.to_pydatetime(warn=False), held.date_format, example) for t in local]
+    typed = pa.array(fills) if held.kind == "stored" else pa.array(text)
+    typed = None if seen.typed is None else typed.cast(seen.typed.type, safe=False)
+    values = [t.to_pydatetime(warn=False) if fills.dtype.kind == "M" else t for t in moments]
+    return Cells(pa.array(text, TEXT), typed, None, _sheet_cells(values, text, seen))
+
+
+def _numbers(numbers: np.ndarray, held: ColumnType, seen: Cells, decimals: int | None) -> Cells:
+    assert seen.numbers is not None
+    text = None
+    if seen.text is not None:
+        picks = np.unique(seen.numbers, return_index=True)[1]
+        sample = seen.take(
+            picks[np.linspace(0, len(picks) - 1, min(_SAMPLE, len(picks)), dtype=int)]
+        )
+        if held.kind == "boolean":
+            first = sample.spelled()[0]
+            case = str.upper if first.isupper() else str.lower if first.islower() else str.title
+            text = [case(str(bool(x))) for x in numbers]
+        else:  # A sheet shows a number by its format, and keeps every digit.
+            is_shown = seen.sheet is not None and not isinstance(seen.sheet[0][0], str)
+            least = 0 if held.kind != "real" else None if is_shown else decimals
+            text, numbers = _spelled(numbers, sample, least)
+    typed = None
+    if seen.typed is not None:
+        try:
+            typed = _in_type(numbers, text, seen.typed.type)
+        except pa.ArrowInvalid:  # beyond what the type holds
+            numbers = numbers.clip(seen.numbers.min(), seen.numbers.max())
+            typed = _in_type(numbers, text, seen.typed.type)
+    values = (numbers.astype(bool) if held.kind == "boolean" else numbers).tolist()
+    sheet = _sheet_cells(values, text, seen)
+    return Cells(text and pa.array(text, TEXT), typed, numbers.astype(seen.numbers.dtype), sheet)
+
+
+def _in_type(numbers: np.ndarray, text: list[str] | None, wanted: pa.DataType) -> pa.Array:
+    if pa.types.is_decimal(wanted):
+        text = [f"{x:.{max(wanted.scale, 0)}f}" for x in numbers]
+    return pa.array(numbers if text is None else text).cast(wanted)
+
+
+def _sheet_cells(values: list[Any], text: list[str] | None, seen: Cells) -> np.ndarray | None:
+    if seen.sheet is None:
+        return None
+    example, shown_as = seen.sheet[0]
+    new = text if text and isinstance(example, str) else values
+    return np.fromiter(((value, shown_as) for value in new), object)
+
+
+def _spelled(numbers: np.ndarray, sample: Cells, least: int | None) -> tuple[list[str], np.ndarray]:
+    """Return numbers with the sample's units, marks and decimals, and the values that they spell."""
+    assert sample.numbers is not None
+    frames, places, exponents = Counter[tuple[str, str]](), [], []
+    mark, thousands, brackets = "", "", False
+    for cell, value in zip(sample.spelled(), sample.numbers.tolist(), strict=True):
+        if not (parts := _NUMBER.fullmatch(cell)) or not re.search(r"\d", cell):
+            continue
+        whole, fraction = parts["whole"], parts["fraction"] or ""
+        digits = float(re.sub(r"\D", "", whole) + fraction or 0) / (100 if "%" in cell else 1)
+        if len(fraction) == 3 and not parts["e"] and 0 < digits < 2 * abs(value):  # 1,234 is 1234
+            whole, fraction = whole + parts["mark"], ""
+        else:
+            mark = parts["mark"] or mark
+        thousands = thousands or re.sub(r"\d", "", whole)[:1]
+        brackets |= "(" in cell
+        frames[parts["before"].translate(_SIGNS), parts["after"].translate(_SIGNS)] += 1
+        places.append(len(fraction))
+        exponents.append(parts["e"])
+    before, after = max(frames, key=frames.__getitem__, default=("", ""))
+    mark, scale = mark or ("," if thousands == "." else "."), 100 if "%" in after else 1
+    is_exact = least is None or not places or (any(exponents) and not all(exponents))
+    style = f"{',' * bool(thousands)}.{max([*places, least or 0])}{any(exponents) and exponents[0] or 'f'}"
+    marks = str.maketrans({".": mark, ",": thousands})
+    indent, unit = before[: len(before) - len(before.lstrip())], before.lstrip()
+    text, values = [], []
+    for x in (numbers * scale).tolist():
+        digits = repr(abs(x)) if is_exact else format(abs(x), style)
+        size = float(digits.replace(",", ""))
+        if not is_exact and not any(exponents) and min(places) < max(places):
+            head, _, tail = digits.partition(".")
+            digits = f"{head}.{tail.rstrip('0').ljust(min(places), '0')}".rstrip(".")
+        body = unit + digits.translate(marks) + after
+        text.append(
+            indent + (body if x >= 0 or not size else f"({body})" if brackets else f"-{body}")
+        )
+        values.append((size if x >= 0 else -size) / scale + 0.0)
+    return text, np.array(values)
