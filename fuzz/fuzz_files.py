@@ -30,7 +30,7 @@ from scipy import sparse
 from kernmend import DataWarning
 from kernmend._tables.table import as_table
 from kernmend.io import ReadOptions, read_matrix, read_table
-from kernmend.io.output import frame_output, table_output
+from kernmend.io.output import filled_output, table_output
 from kernmend.io.writing import write
 
 TIME_CAP = 10  # seconds of processor time for one case
@@ -54,6 +54,9 @@ OPTIONS = {
     "long": [("1", "2", "3"), ("name", "v1"), ("2", "1", "v2")],
     "implicit": ["zero", "missing"],
     "allow_text_only": [True],
+    "date_format": ["%d/%m/%Y", "%", "%Y%m%d"],
+    "not_missing": [("NA",)],
+    "check_input": [False],
 }
 
 
@@ -84,7 +87,7 @@ def run_case(seed: int, folder: Path) -> str:
         content = (
             samples.spelled(rng, values, square) if draw < 0.7 else samples.stored(rng, values)
         )
-    options = ReadOptions(**stated)
+    options = ReadOptions(**stated, keep_cells=rng.random() < 0.6)
     (folder / "input").write_bytes(content if is_sound else samples.damaged(rng, content))
     try:
         dataset = (read_matrix if square else read_table)(folder / "input", options)
@@ -92,14 +95,15 @@ def run_case(seed: int, folder: Path) -> str:
         if sparse.issparse(found):
             if found.shape[0] * found.shape[1] > 10**6:
                 return "read"
-            found = as_table(found, implicit=dataset.implicit, warns=False).values
+            found = as_table(found, implicit=dataset.implicit, check_input=False).values
         if is_sound:
             np.testing.assert_allclose(found, values, rtol=1e-15)
             return "read exactly"
         dataset.labelled()
         output = table_output(dataset, found)
-        if not sparse.issparse(dataset.values) and rng.random() < 0.5:
-            output = frame_output(dataset, pd.DataFrame(dataset.frame()).ffill())
+        if options.keep_cells and not (square or sparse.issparse(dataset.values)):
+            frame = pd.DataFrame(dataset.frame())
+            output = filled_output(dataset, dataset.column_types(), frame, frame.ffill())
         write(output, folder / f"output{rng.choice(SUFFIXES)}", rng.random() < 0.5)
         if found.size:
             as_table(found)  # whose search for mistakes must take any numbers

@@ -167,7 +167,9 @@ def test_lists_are_text_and_a_pattern_selects_the_data(run, outer, inner):
     put(PROTEINS.translate(str.maketrans("|;", outer + inner)))
     assert read_table("in.csv").column_names == ["LFQ intensity A", "LFQ intensity B", "Score"]
     assert list(read_table("in.csv").frame()) == ["LFQ intensity A", "LFQ intensity B", "Score"]
-    filled = run("impute in.csv --missing 0 --columns lfq* --method mean").frame()
+    filled = run("impute in.csv --missing 0 --columns lfq* --method mean").frame(
+        sep=";" if outer == ";" else ","
+    )
     assert_allclose(filled["LFQ intensity B"], [1810, 880, 650, 1810, 3900])
     assert filled["Peptide counts"].iloc[0] == inner.join("554")
     assert filled["Score"].tolist() == [1.5, 2.5, 3.5, 4.5, 5.5]
@@ -341,20 +343,17 @@ def test_an_empty_column_stays_empty(run):
 def test_labels_that_a_spreadsheet_would_evaluate(run):
     put("id,x,y\n=1+1,1,2\n@a,2,1\n-5,3,3\n-x,1,1\n")
     outcome = run("affinity in.csv")
-    assert "'=1+1'" in outcome.err and "--escape-formulas" in outcome.err
-    assert list(outcome.frame().index) == ["=1+1", "@a", "-5", "-x"]
-    outcome = run("affinity in.csv --escape-formulas")
     assert list(outcome.frame().index) == list(outcome.frame()) == ["'=1+1", "'@a", "-5", "'-x"]
-    assert "warning" not in outcome.err + run("affinity in.csv -o out.xlsx").err
-    result = km.affinity(read_table("in.csv"))
-    with pytest.warns(km.DataWarning, match="escape_formulas=True"):
-        result.save("out.csv")
-    result.save("out.csv", escape_formulas=True)
-    assert read_matrix("out.csv").row_names == ["'=1+1", "'@a", "-5", "'-x"]
+    assert "warning" not in outcome.err
+    labels = ["=1+1", "@a", "-5", "-x"]
+    assert read_matrix(put(outcome.out, "out.csv")).row_names == labels
+    assert list(run("affinity in.csv --no-escape-formulas").frame().index) == labels
+    km.affinity(read_table("in.csv")).save("out.csv", escape_formulas=True)
+    assert "'=1+1" in Path("out.csv").read_text() and read_matrix("out.csv").row_names == labels
 
 
 def test_a_result_that_cannot_be_written_is_refused_first(run, monkeypatch):
-    monkeypatch.setattr(km, "affinity", None)
+    monkeypatch.setattr(km, "affinity", lambda X, metric="cosine": pytest.fail("computed"))
     np.save("in.npy", np.ones((16_385, 2)))
     run("affinity in.npy -o out.xlsx").assert_refused("16,384 columns")
     sparse.save_npz("in.npz", sparse.csr_array((10**8 // 20, 2)))

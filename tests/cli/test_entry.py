@@ -78,7 +78,7 @@ def test_interrupt(run, table, monkeypatch):
             flags.BOX | flags.SOLVER,
             "scheduler neighbors plot covariance distances result",
         ),
-        ([km.impute], flags.IMPUTE, "missing_is result"),
+        ([km.impute], flags.IMPUTE, "full_precision missing_is result"),
         ([km.cocluster], flags.COCLUSTER, "result convex plot"),
         ([km.multiscale], flags.MULTISCALE, "result between neighbors plot"),
         ([km.cluster], flags.CLUSTER, "plot use_text"),

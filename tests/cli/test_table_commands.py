@@ -27,7 +27,7 @@ def test_impute_mice_with_no_options(run, workloads):
 def test_impute_on_a_graph_from_a_file(run, table):
     graph = pd.DataFrame(np.eye(8, k=1) + np.eye(8, k=-1), table.columns, table.columns)
     graph.to_csv("graph.csv")
-    found = run("impute table.csv --method graph --column-graph graph.csv").frame()
+    found = run("impute table.csv --method graph --column-graph graph.csv --full-precision").frame()
     assert_allclose(found.drop(columns="kind"), km.impute(table, "graph", column_graph=graph))
 
 

@@ -69,7 +69,7 @@ RESPELLED = {
     "units": (HEADER + ",m,kg,,\n" + BODY, "line 2 skipped as units"),
     "dashes for units": (HEADER + ",-,-,-,\n" + BODY, "line 2 skipped as units"),
     "empty rows": (CLEAN.replace("s3", "\n  \n,,,,\ns3") + ",,,,\n\n", "empty rows skipped"),
-    "totals": (CLEAN + "Total,4.171,1047.25,31615,\n", "line 6 skipped as footer"),
+    "totals": (CLEAN + "Total,4.171,1047.25,31615,\n", "line 6 skipped as totals"),
     "footnote": (CLEAN + "\nSource: our survey,,,,\n", "line 7 skipped as footer"),
     "typographic minus": (CLEAN.replace("-", "\N{MINUS SIGN}"), ""),
     "brackets": (CLEAN.replace("-82.5", "(82.5)"), ""),

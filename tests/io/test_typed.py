@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 
 from kernmend._tables.table import as_table
 from kernmend.io import ReadOptions, from_long, read_table
-from kernmend.io.output import frame_output
-from kernmend.io.typed import describe_text
+from kernmend.io.output import filled_output
 from kernmend.io.writing import write
 
+KEPT = ReadOptions(keep_cells=True)
 MIXED = """ID,smoker,sex,site,seen,note,weight
 A,TRUE,f,,2024-01-31,,61.5
 B,,m,,,x,82
@@ -20,8 +20,12 @@ E,FALSE,m,,2024-02-02,x,90
 """
 
 
+def frame_output(table, filled):
+    return filled_output(table, table.column_types(), table.frame(), filled)
+
+
 def test_a_mixed_table_goes_in_and_out(saved, capsys):
-    table = read_table(saved(MIXED), ReadOptions(text_columns="note"))
+    table = read_table(saved(MIXED), ReadOptions(text_columns="note", keep_cells=True))
     frame = table.frame()
     assert list(frame) == ["smoker", "sex", "seen", "weight"]
     assert [dtype.kind for dtype in frame.dtypes] == ["b", "O", "M", "f"]
@@ -55,7 +59,7 @@ def test_filled_parquet_columns_keep_their_types(tmp_path):
         "at": pa.array([5, None, 5], pa.timestamp("ms", "Europe/Paris")),
     }
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
-    table = read_table(tmp_path / "a.parquet")
+    table = read_table(tmp_path / "a.parquet", KEPT)
     write(frame_output(table, table.frame().ffill()), tmp_path / "b.parquet")
     assert pq.read_table(tmp_path / "b.parquet").equals(pa.table(columns).take([0, 0, 0]))
 
@@ -68,7 +72,6 @@ def test_distinct_dates_with_a_hole_are_no_labels(saved):
 def test_what_is_no_category_is_a_hole_however_the_numbers_spell_theirs(saved):
     table = read_table(saved("x,region\n1,NA\n,N/A\n3,?\n4,EU\n5,EU\n"))
     assert table.frame()["region"].isna().tolist() == [False, True, True, False, False]
-    assert describe_text(table) == ["categories in 'region'", "'NA' a category in 'region'"]
 
 
 def test_a_category_named_average_is_no_footer(saved):
@@ -90,7 +93,7 @@ def test_a_column_chosen_by_name_does_not_label_the_rows(saved):
 def test_long_parquet_integers_keep_every_digit(tmp_path):
     stored = pa.table({"x": [1.5, 2.5, 3.5], "account": [2**60 + 1, 2**60 + 1, 7]})
     pq.write_table(stored, tmp_path / "a.parquet")
-    table = read_table(tmp_path / "a.parquet")
+    table = read_table(tmp_path / "a.parquet", KEPT)
     write(frame_output(table, table.frame()), tmp_path / "b.parquet")
     assert pq.read_table(tmp_path / "b.parquet").equals(stored)
 

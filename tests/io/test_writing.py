@@ -25,7 +25,6 @@ def matrix_of(values, labels):
     return matrix_output(len(values), lambda start, stop: values[start:stop], column)
 
 
-@pytest.mark.filterwarnings("ignore:A spreadsheet")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("suffix", [*LABELLED, ".npy", ".npz"])
 def test_matrix_keeps_every_digit(tmp_path, suffix, dtype):

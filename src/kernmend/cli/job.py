@@ -21,6 +21,8 @@ from kernmend.io.typed import ColumnType
 from kernmend.io.wording import listing, quote
 from kernmend.io.writing import LIBSVM_SUFFIXES, check_room, holds_all_of, output_format, write
 
+_CONTAINERS = (".xlsx", ".npz")  # which may hold more than is read
+
 
 class Job:
     """Takes its own options out of `arguments`; what is left there goes to the library."""
@@ -60,9 +62,11 @@ class Job:
             table.implicit = self.options.setdefault("implicit", table.implicit)
         return self._described(path, table, self._keeps_all_of(table))
 
+    def _reads_all(self) -> bool:
+        return not (self.reading.skip_rows or self.reading.skip_footer or self.reading.long)
+
     def _keeps_all_of(self, table: Dataset) -> bool:
-        reading = self.reading
-        if not reading.keep_cells or reading.skip_rows or reading.skip_footer or reading.long:
+        if not (self.reading.keep_cells and self._reads_all()):
             return False
         if table.original is None:
             return self.format == ".npy" and not sparse.issparse(table.values)
@@ -76,8 +80,8 @@ class Job:
             table.values = as_table(table.values, implicit=table.implicit, check_input=False).values
         return table
 
-    def read_matrix(self, *, needs_diagonal: bool = False) -> Dataset:
-        """Read the main input as a square matrix."""
+    def read_matrix(self, *, needs_diagonal: bool = False, repairs: bool = False) -> Dataset:
+        """Read the main input as a square matrix. A job that `repairs` it may replace it."""
         path = self._file or "-"
         matrix = read_matrix(path, self.reading)
         # A list of pairs seldom pairs a thing with itself.
@@ -89,7 +93,9 @@ class Job:
                 )
             np.fill_diagonal(matrix.values, 1)
             matrix.notes.append("diagonal not listed, so taken as 1")
-        return self._described(path, matrix)
+        is_all = not any("skipped" in note or "not used" in note for note in matrix.notes)
+        is_all &= self._reads_all() and not self.reading.columns
+        return self._described(path, matrix, repairs and is_all and self.format not in _CONTAINERS)
 
     def load_option(self, name: str, blank: float | None = None) -> None:
         """Replace an option that names a file by its matrix, with `blank` for missing entries."""

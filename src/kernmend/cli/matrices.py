@@ -83,7 +83,7 @@ def calibrate(arguments: dict[str, Any], console: Console) -> None:
             "--neighbors, --plot and .npz output are for similarities, not --distances"
         )
     keeps_diagonal = not (is_covariance or is_distances) and "diagonal" not in job.options
-    matrix = job.read_matrix(needs_diagonal=keeps_diagonal)
+    matrix = job.read_matrix(needs_diagonal=keeps_diagonal, repairs=not (k or wants_loadings))
     if not wants_loadings:
         _expect(job, matrix.values.shape[0], matrix.id_column, k)
     job.load_option("lower", blank=-np.inf)

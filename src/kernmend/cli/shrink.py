@@ -13,7 +13,7 @@ from kernmend.io.output import matrix_output
 def shrink(arguments: dict[str, Any], console: Console) -> None:
     """Blend a matrix with a target until it is valid."""
     job = Job(arguments, console)
-    given = job.read_matrix(needs_diagonal=True)
+    given = job.read_matrix(needs_diagonal=True, repairs=True)
     job.expect_pairs(given.values.shape[0], given.id_column, None)
     job.load_option("target")
     job.load_mask()

@@ -215,7 +215,7 @@ def _mark_codes(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _count_holes_left(table: Dataset, in_frame: dict[int, int]) -> dict[int, int]:
-    """Count them by position. Outside the frame, a label such as NA is none, but an empty one is."""
+    """Count them by position. A row label such as NA is no hole, but an empty one is."""
     counts = dict(zip(table.data_positions(), np.isnan(table.values).sum(axis=0), strict=True))
     counts |= {column.position: column.text().count("") for column in table.text_columns}
     return {j: int(count) for j, count in sorted((counts | in_frame).items()) if count}

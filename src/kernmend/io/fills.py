@@ -1,6 +1,6 @@
-"""Write fills into the cells that came in. Only holes change, and a fill is spelled like its column.
+"""Write fills into the cells that came in, each spelled like its column.
 
-Each function takes one column of one batch of rows.
+Only holes change. Each function takes one column of one batch of rows.
 """
 
 import re
@@ -118,7 +118,7 @@ def _sheet_cells(values: list[Any], text: list[str] | None, seen: Cells) -> np.n
 
 
 def _spelled(numbers: np.ndarray, sample: Cells, least: int | None) -> tuple[list[str], np.ndarray]:
-    """Return numbers with the sample's units, marks and decimals, and the values that they spell."""
+    """Spell numbers with the sample's units, marks and decimals. Also return them so rounded."""
     assert sample.numbers is not None
     frames, places, exponents = Counter[tuple[str, str]](), [], []
     mark, thousands, brackets = "", "", False
@@ -139,7 +139,8 @@ def _spelled(numbers: np.ndarray, sample: Cells, least: int | None) -> tuple[lis
     before, after = max(frames, key=frames.__getitem__, default=("", ""))
     mark, scale = mark or ("," if thousands == "." else "."), 100 if "%" in after else 1
     is_exact = least is None or not places or (any(exponents) and not all(exponents))
-    style = f"{',' * bool(thousands)}.{max([*places, least or 0])}{any(exponents) and exponents[0] or 'f'}"
+    letter = exponents[0] if any(exponents) else "f"
+    style = f"{',' * bool(thousands)}.{max([*places, least or 0])}{letter}"
     marks = str.maketrans({".": mark, ",": thousands})
     indent, unit = before[: len(before) - len(before.lstrip())], before.lstrip()
     text, values = [], []

@@ -18,8 +18,6 @@ def write_text(stream: IO[bytes], output: Output, delimiter: str, escape_formula
         for parts in output.panels()
     )
     asides = output.original.asides if output.original else {}
-    if delimiter == "," and output.original and output.original.delimiter == ";":
-        delimiter = ";"  # It goes with the decimal commas, which stay as typed.
     spelled = {at: [row.spelled() for row in rows] for at, rows in asides.items()}
     write_delimited(stream, output.names, panels, delimiter, escape_formulas, _spell_rows, spelled)
 

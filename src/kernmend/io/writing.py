@@ -110,4 +110,8 @@ def _write_lines(stream: IO[bytes], suffix: str, output: Output, escape_formulas
     if suffix in LIBSVM_SUFFIXES:
         write_libsvm(stream, output)
     else:
-        write_text(stream, output, _DELIMITERS[suffix], escape_formulas)
+        own, delimiter = output.original and output.original.delimiter, _DELIMITERS[suffix]
+        # Semicolons go with decimal commas, which stay as typed. A .txt file may have any.
+        if (own == ";" and delimiter == ",") or (suffix == ".txt" and own not in (None, " ")):
+            delimiter = str(own)
+        write_text(stream, output, delimiter, escape_formulas)
