@@ -32,6 +32,8 @@ def with_fills(
 
     A fill has as many decimals as its column, at least `decimals`, or with None all that it has.
     """
+    if before.dtype.kind == "f":  # These rows have fractions, whatever earlier ones had.
+        held = ColumnType("real")
     is_hole = before.isna().to_numpy()
     rows = np.flatnonzero(is_hole & after.notna().to_numpy())
     if rows.size and not is_hole.all():
@@ -98,7 +100,7 @@ def _numbers(numbers: np.ndarray, held: ColumnType, seen: Cells, decimals: int |
         except pa.ArrowInvalid:  # beyond what the type holds
             numbers = numbers.clip(seen.numbers.min(), seen.numbers.max())
             typed = _in_type(numbers, text, seen.typed.type)
-    values = (numbers.astype(bool) if held.kind == "boolean" else numbers).tolist()
+    values = numbers.astype({"real": float, "boolean": bool}.get(held.kind, int)).tolist()
     sheet = _sheet_cells(values, text, seen)
     return Cells(text and pa.array(text, TEXT), typed, numbers.astype(seen.numbers.dtype), sheet)
 

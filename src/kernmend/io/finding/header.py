@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernmend.io.grid import Grid, Indices
-from kernmend.io.numbers import DASHES, Kind
+from kernmend.io.numbers import DASHES, Kind, matches
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import is_label_name
 
@@ -65,8 +65,10 @@ def count_unit_rows(grid: Grid, body: Indices) -> int:
     always_text = (others == Kind.WORD).any(axis=0) & (others != Kind.EMPTY).all(axis=0)
     has_no_label = always_text.any() and (first[always_text] == Kind.EMPTY).all()
     if n_words:
-        # Beside an ID, two words are more likely mistakes than units.
-        return int(has_no_label or n_words >= max(2 + always_text.any(), numeric.sum() / 2))
+        # Beside an ID, two words are more likely mistakes than units, but not two questions.
+        is_prose = matches(grid.text(body[0], np.flatnonzero(numeric)), r"\?$|^\{.*\}$").all()
+        is_wordy = n_words >= max(2 + always_text.any(), numeric.sum() / 2)
+        return int(has_no_label or is_prose or is_wordy)
     spelled = set(grid.text(body[0], np.flatnonzero(first != Kind.EMPTY)).to_pylist())
     at_rows, at_columns = np.nonzero(others[:_SAMPLE_ROWS] == Kind.MISSING)
     used_below = set(grid.text(body[1:][at_rows], at_columns).to_pylist())
