@@ -243,7 +243,7 @@ CODECS = {
     ),
     "levels index": Codec(
         "pandas.MultiIndex",
-        _named("levels", "codes", "names"),
+        lambda index: map(list, (index.levels, index.codes, index.names)),
         lambda levels, codes, names: _pandas().MultiIndex(levels, codes, names=names),
     ),
     "index": Codec("pandas.Index", _index_parts, _index),
