@@ -10,11 +10,11 @@ from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.sources import ArraySource
 from kernmend._core.matrices.spectrum import condition_number, eigenvalues, is_psd
 from kernmend._core.memory import require_memory
+from kernmend._core.options import check_flag
 from kernmend._core.types import MatrixLike
 from kernmend._repair.statement.estimate import open_matrix, read_square
+from kernmend._repair.statement.mistakes import refuse_mistakes
 from kernmend._repair.statement.problem import checked_survey
-from kernmend._tables.matrix_mistakes import warn_of_distances
-from kernmend._tables.missing_codes import warn_of_coded_entries
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,15 @@ class Diagnosis:
     condition_number: float = field(default=np.nan, compare=False)
 
 
-def diagnose(A: MatrixLike) -> Diagnosis:
+def diagnose(A: MatrixLike, *, check_input: bool = True) -> Diagnosis:
     """Report how far a square matrix is from a valid affinity, without changing it.
 
     Parameters
     ----------
     A : square array, data frame, Affinity, or path of a .npy file
         It need not be symmetric. NaN is an unknown entry.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as distances, totals or a code like -99.
 
     Returns
     -------
@@ -82,8 +84,8 @@ def diagnose(A: MatrixLike) -> Diagnosis:
     estimate = open_matrix(A, symmetrize=True, overwrite=False)
     matrix = ComputedMatrix(estimate.source, 1).to_dense()
     found = checked_survey(DenseMatrix(matrix, 1), estimate)
-    warn_of_distances(found.diagonal, found.least, found.greatest)
-    warn_of_coded_entries(found.diagonal, found.least, found.greatest)
+    if check_flag("check_input", check_input):
+        refuse_mistakes(estimate, found)
     if found.n_unknown:
         known = found.diagonal[~np.isnan(found.diagonal)]
         diagonal = np.nan_to_num(found.diagonal, nan=known.mean() if known.size else 1)

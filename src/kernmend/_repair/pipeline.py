@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernmend._core.linalg import LARGEST_EIGENPROBLEM
 from kernmend._core.matrices.base import SMALL_TILE, TILE, SymmetricMatrix, bands
 from kernmend._core.matrices.computed import ComputedMatrix, compute_tile
 from kernmend._core.matrices.dense import DenseMatrix
@@ -21,10 +22,11 @@ from kernmend._repair.solving.run import Solution, SolverRun
 from kernmend._repair.solving.settings import SolverSettings
 from kernmend._repair.solving.solvers import SOLVERS, able_solvers
 from kernmend._repair.solving.task import Task
+from kernmend._repair.statement.box import Box
 from kernmend._repair.statement.constraints import Constraints
 from kernmend._repair.statement.estimate import Estimate, array_digest
 from kernmend._repair.statement.feasibility import check_feasible, find_anchor
-from kernmend._repair.statement.mistakes import warn_after_repair, warn_before_repair
+from kernmend._repair.statement.mistakes import refuse_mistakes
 from kernmend._repair.statement.problem import (
     ScaledProblem,
     sufficient_survey,
@@ -33,6 +35,7 @@ from kernmend._repair.statement.problem import (
 )
 from kernmend._repair.statement.start import normalised_start, read_start
 from kernmend._repair.statement.weights import as_product
+from kernmend._tables.matrix_mistakes import has_mixed_units, refuse_mixed_units
 
 _UNKNOWN_ARE: dict[str | float, str] = {
     "free": "left free",
@@ -41,9 +44,17 @@ _UNKNOWN_ARE: dict[str | float, str] = {
 
 
 class Calibration:
+    """`check_input` refuses a matrix that is almost surely meant for another function."""
+
     def __init__(
-        self, estimate: Estimate, constraints: Constraints, settings: SolverSettings
+        self,
+        estimate: Estimate,
+        constraints: Constraints,
+        settings: SolverSettings,
+        *,
+        check_input: bool = False,
     ) -> None:
+        self.check_input = check_input
         self.estimate, self.constraints, self.n = estimate, constraints, estimate.n
         self.settings = settings.fitted_to(self.n)
         constraints.bind(estimate)
@@ -57,25 +68,59 @@ class Calibration:
         matrix = storage.store(estimate, settings, solver, run)
         fill_tol = run.tol if constraints.unknown == "mean" else np.inf
         found = sufficient_survey(matrix, estimate, fill_tol, run.generator(6))
-        if estimate.origin is None:
-            warn_before_repair(found, constraints)
+        if self.check_input:
+            refuse_mistakes(estimate, found, constraints.diagonal)
         box = constraints.box(estimate, found.diagonal, settings.threads)
+        if is_automatic := constraints.unknown == "auto":
+            self._choose_for_unknown(found, box, run)
         self.problem = ScaledProblem.of(found, box, constraints)
-        warn_of_unknown(estimate, found, self._how_unknown_are_filled(found))
+        self.problem.may_leave_free = is_automatic
+        if estimate.origin:
+            warn_of_unknown(estimate, found, self._how_unknown_are_filled())
         able = self._able_solvers(found.n_unknown > 0)
-        settings.warn_of_unused(able[0])
+        settings.warn_of_unused(solver if is_automatic else able[0])
+        has_units = self.check_input and isinstance(constraints.diagonal, str)
+        has_units = has_units and constraints.weights is None and has_mixed_units(found.diagonal)
         with run.monitor:
             if settings.uses_blocks:
+                # They may work in place, so it is too late to refuse afterwards.
+                if has_units and not (
+                    isinstance(matrix, DenseMatrix) and is_psd(matrix.to_dense())
+                ):
+                    refuse_mixed_units(found.diagonal)
                 solution = self._solve_by_blocks(matrix, run)
             else:
                 solution = self._solve_exactly(able, matrix, found, run)
                 run.flush()
-        # The block methods take one round even if nothing is wrong.
-        has_moved = solution.gain > 0 if settings.uses_blocks else run.n_iter or solution.gain
-        if estimate.origin is None and has_moved:
-            warn_after_repair(found, constraints)
+                # A completion moves no known entry, and is free of units.
+                if has_units and run.method != "maxdet" and (run.n_iter or solution.gain):
+                    refuse_mixed_units(found.diagonal)
         outcome = Outcome(estimate, constraints, self.problem, run, settings.backend)
         return outcome.affinity(solution, found, is_dense=isinstance(matrix, DenseMatrix))
+
+    def _choose_for_unknown(self, found: Survey, box: Box, run: SolverRun) -> None:
+        """Keep the known entries, wherever a solver that can do so is able to run."""
+        constraints, settings, n = self.constraints, self.settings, self.n
+        constraints.unknown = "mean"
+        if not found.n_unknown_pairs and box.pinned[np.isnan(found.diagonal)].all():
+            return
+        if constraints.widths:
+            constraints.unknown = "free"
+            return
+        resumed = run.checkpoint.method if run.checkpoint is not None else ""
+        needed = SOLVERS["maxdet"].memory(n, np.dtype(float), run)
+        if settings.uses_blocks or settings.backend is not None:
+            obstacle = "a block method" if settings.uses_blocks else "a client"
+        elif needed > run.memory_limit or n > LARGEST_EIGENPROBLEM:
+            obstacle = "a matrix too large to decompose in memory"
+        elif resumed not in ("", "admm"):
+            obstacle = "this checkpoint"
+        else:
+            constraints.unknown = "maxdet" if run.checkpoint is None else "free"
+            self.settings = replace(settings, method="auto")
+            return
+        outcome = f"with {obstacle} they start at the mean, which can move the known entries"
+        warn_of_unknown(self.estimate, found, f"{outcome}. Pass unknown='mean' to accept that")
 
     def _refuse_early(self, run: SolverRun) -> None:
         """Where unknown entries would need a solver that cannot fit, one band of rows may tell."""
@@ -90,19 +135,9 @@ class Calibration:
             if self.settings.backend is None and any(np.isnan(tile).any() for tile in tiles):
                 raise
 
-    def _how_unknown_are_filled(self, found: Survey) -> str:
+    def _how_unknown_are_filled(self) -> str:
         fill, how = self.problem.fill, _UNKNOWN_ARE.get(self.constraints.unknown)
-        if fill is None:
-            return ""
-        parts = []
-        if found.n_unknown_pairs:
-            parts.append(f"{how or f'started at {fill.value:.4g}'} (see the option `unknown`)")
-        if (lacking := np.isnan(found.diagonal)).any() and self.estimate.origin is None:
-            is_set = self.problem.user_box.pinned[lacking].all()
-            low, high = (f"{f(fill.diagonal[lacking]):.4g}" for f in (np.min, np.max))
-            span = low if low == high else f"{low} to {high}"
-            parts.append(f"on the diagonal {'set to' if is_set else 'started at'} {span}")
-        return ", and ".join(parts)
+        return f"{how or f'started at {fill.value:.4g}'} (see the option `unknown`)" if fill else ""
 
     def _able_solvers(self, has_unknown: bool) -> list[str]:
         client = [] if self.settings.backend is None else ["client"]

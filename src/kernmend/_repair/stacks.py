@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernmend._core.errors import DataWarning, warn
+from kernmend._core.errors import warn
 from kernmend._core.matrices.asymmetry import ROUNDING
 from kernmend._core.matrices.sources import average_with
 from kernmend._core.memory import require_memory
@@ -18,7 +18,11 @@ from kernmend._repair.solving.settings import SolverSettings
 from kernmend._repair.stack_input import Stack
 from kernmend._repair.statement.constraints import Constraints
 from kernmend._tables.cells import row_chunks
-from kernmend._tables.matrix_mistakes import UNIT_SLACK
+from kernmend._tables.matrix_mistakes import (
+    refuse_coded_entries,
+    refuse_covariance,
+    refuse_distances,
+)
 from kernmend._tables.table import resolve_dtype
 
 # Beyond this size the solvers for one matrix, which need fewer decompositions, are faster.
@@ -26,8 +30,7 @@ _LARGEST_IN_KERNEL = 200
 _MOST_NEWTON_STEPS = 60
 # Newton's method doubles its digits at each step, so two more than `tol` asks cost next to nothing.
 _EXTRA_ACCURACY = 1e-2
-# Pairwise estimates of a correlation seldom exceed this.
-_SUSPECT_ENTRY = 2.0
+_OFF_UNIT = 1e-3  # more than rounding leaves between a diagonal and 1
 _CELLS_PER_CHUNK, _BYTES_PER_CELL = 2**17, 80
 _ENTRYWISE = ("lower", "upper", "fixed", "weights")
 _BEYOND_KERNEL = (*_ENTRYWISE, "rank", "n_factors", "method_options", "n_blocks")
@@ -57,6 +60,7 @@ class StackRepair:
             unknown=options["unknown"], min_eigenvalue=options["min_eigenvalue"]
         )
         self.symmetrize = check_flag("symmetrize", options["symmetrize"])
+        self.check_input = check_flag("check_input", options["check_input"])
         self.dtype, self.n = resolve_dtype(None, stack.values.dtype), stack.values.shape[1]
         self.uses_kernel = (
             all(options[name] is None for name in _BEYOND_KERNEL)
@@ -101,25 +105,48 @@ class StackRepair:
 
     def _repair(self, chunk: slice) -> np.ndarray:
         given = self.stack.values[chunk].astype(self.dtype)
+        if self.stack.frame is not None:  # pandas divides by zero in a constant window
+            given[np.isinf(given)] = np.nan
+        if self.check_input:
+            self._refuse_mistakes(given, chunk.start)
         holes = np.isnan(given)
         absent = holes.all(axis=1) & holes.all(axis=2)
         pending = ~absent.all(axis=1)
         if not self.keeps_variances:
             absent[pending] = False
-        for k in np.flatnonzero(pending & absent.any(axis=1)):
-            i = int(absent[k].argmax())
-            message = f"the variance {self.stack.name_pair(i, i)} is unknown, and its row stays so"
-            self._note(chunk.start + int(k), DataWarning, message, "absent")
         unseen = absent[:, :, None] | absent[:, None, :]
         if self.uses_kernel:
             with np.errstate(all="ignore"):
-                pending &= ~self._in_kernel(given, unseen, chunk.start)
+                pending &= ~self._in_kernel(given, unseen)
         for k in np.flatnonzero(pending):
             given[k] = self._one(given[k], unseen[k], chunk.start + int(k))
         given[unseen] = np.nan
         return given
 
-    def _in_kernel(self, given: np.ndarray, unseen: np.ndarray, first: int) -> np.ndarray:
+    def _refuse_mistakes(self, given: np.ndarray, first: int) -> None:
+        """Judge the few matrices that stand out most."""
+        diagonals = given.diagonal(axis1=1, axis2=2)
+        least, greatest = (f.reduce(given, axis=(1, 2)) for f in (np.fmin, np.fmax))
+        with np.errstate(all="ignore"):
+            excess = np.fmax(-least, greatest) / np.fmax.reduce(np.abs(diagonals), axis=1)
+            away = np.where(diagonals > 0, np.abs(diagonals - 1), 0)
+        # Rounding in one of pandas' windows can leave any number on its diagonal.
+        away = away.max(axis=1) if self.stack.frame is None else np.median(away, axis=1)
+        known = np.flatnonzero(~np.isnan(greatest))
+        if not len(known):
+            return
+        odd = known[np.argsort(away[known])[-1 if self.stack.frame is None else len(known) // 2]]
+        k = int(np.nan_to_num(excess).argmax())
+        try:
+            refuse_coded_entries(diagonals[k], least[k], greatest[k])
+            if self.stack.frame is None:
+                refuse_distances(diagonals[k], least[k], greatest[k])
+            if not self.keeps_variances and away[k := int(odd)] > _OFF_UNIT:
+                refuse_covariance(diagonals[k])
+        except ValueError as error:
+            raise ValueError(f"In {self.stack.name(first + k)}: {error}") from None
+
+    def _in_kernel(self, given: np.ndarray, unseen: np.ndarray) -> np.ndarray:
         """Repair, in place, the matrices that need no message of their own. Return which."""
         matrices, floor = given.astype(float, order="C"), self.wanted.min_eigenvalue
         diagonal: Any = (slice(None), *np.diag_indices(self.n))
@@ -138,15 +165,9 @@ class StackRepair:
             usual &= (variances > 0 if floor else variances >= 0).all(axis=1) & roots.any(axis=1)
             start = np.divide(matrices, scale, out=np.zeros_like(scale), where=scale > 0)
         else:
-            # The matrix whose diagonal is furthest from 1 decides on the warning about covariances.
-            away = np.fmax.reduce(np.abs(variances - 1), axis=1, initial=0)
-            usual[away.argmax()] &= away.max() <= UNIT_SLACK
             start = matrices
-        # So does the one with the largest entry on the warning about a code for unknown entries.
-        largest = np.fmax.reduce(np.abs(start), axis=(1, 2), initial=0)
-        usual[largest.argmax()] &= largest.max() <= _SUSPECT_ENTRY
         idle = unseen | (self.keeps_variances & (scale == 0))
-        usual &= self._fill_unknown(start, idle, usual, first)
+        usual &= self._fill_unknown(start, idle)
         start[diagonal], start[~usual] = 1, np.eye(self.n)
         repaired = start.copy()
         usual &= self._solve(repaired)
@@ -157,26 +178,20 @@ class StackRepair:
         np.copyto(given, repaired, "same_kind", where=usual[:, None, None])
         return usual
 
-    def _fill_unknown(
-        self, start: np.ndarray, idle: np.ndarray, usual: np.ndarray, first: int
-    ) -> np.ndarray | bool:
+    def _fill_unknown(self, start: np.ndarray, idle: np.ndarray) -> np.ndarray | bool:
         """Fill them in place, and return which matrices the kernel can then take."""
         if not (unknown := np.isnan(start)).any():
             return True
-        start[idle], holes, value = 0, unknown & ~idle, self.wanted.unknown
-        has_holes = holes.any(axis=(1, 2))
-        if value in ("free", "maxdet"):
-            return ~has_holes
-        apart = ~np.eye(self.n, dtype=bool)
+        apart, value = ~np.eye(self.n, dtype=bool), self.wanted.unknown
+        if value == "auto":  # The determinant is largest with zeros in a row that is all unknown.
+            is_blank = (unknown | idle | ~apart).all(axis=2)
+            idle = idle | is_blank[:, :, None] | is_blank[:, None, :]
+        start[idle], holes = 0, unknown & ~idle
+        if value in ("auto", "free", "maxdet"):
+            return ~(holes & apart).any(axis=(1, 2))
         known = ~unknown & ~idle & apart
         means = start.sum(axis=(1, 2), where=known) / np.maximum(known.sum(axis=(1, 2)), 1)
         np.copyto(start, means[:, None, None] if value == "mean" else value, where=holes)
-        how = "the mean of the known ones" if value == "mean" else f"{value:.4g}"
-        for k in np.flatnonzero(has_holes & usual):
-            i, j = divmod(int((holes[k] * (1 + apart)).argmax()), self.n)
-            done = f"started at {how} (see `unknown`)" if i != j else "were set to 1"
-            message = f"unknown entries (NaN), such as {self.stack.name_pair(i, j)}, {done}"
-            self._note(first + int(k), DataWarning, message, "unknown")
         return True
 
     def _solve(self, matrices: np.ndarray) -> np.ndarray:
@@ -203,6 +218,7 @@ class StackRepair:
             name: self.options[name][k] for name in _ENTRYWISE if np.ndim(self.options[name]) == 3
         }
         own |= {"overwrite": False, "progress": False, "memory_limit": self._limit_for_one}
+        own["check_input"] = False
         with warnings.catch_warnings(record=True, action="always") as caught:
             if matrix.diagonal().all():
                 warnings.filterwarnings("ignore", "the variance of .* is zero")

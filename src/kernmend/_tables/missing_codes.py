@@ -215,11 +215,3 @@ def _sure_codes(found: list[_Outliers], ends: np.ndarray) -> set[Any]:
         if rivals <= 3 * len(among) or any(o.is_sure and o.count >= _MANY for o in among):
             sure.add(code)
     return sure
-
-
-def warn_of_coded_entries(sizes: np.ndarray, least: float, greatest: float) -> None:
-    """Refuse a code in a matrix, far beyond `sizes`: its diagonal, or the other entries."""
-    ends, allowed = np.array([least, greatest]), np.fmax.reduce(np.abs(sizes))
-    for code in ends[is_code(ends) & (np.abs(ends) / 3 > allowed) & (allowed > 0)]:
-        word = spelled(sizes.dtype.type(code))
-        raise ValueError(f"{word} looks like a code. Make such entries NaN (--missing {word})")

@@ -8,10 +8,8 @@ from scipy.sparse import csgraph
 from scipy.spatial.distance import squareform
 
 from kernmend._api.repair.general import like_input, with_labels
-from kernmend._core.errors import ConvergenceWarning, warn
+from kernmend._core.errors import ConvergenceWarning, DataWarning, warn
 from kernmend._core.matrices.computed import ComputedMatrix
-from kernmend._core.matrices.dense import DenseMatrix
-from kernmend._core.matrices.survey import survey
 from kernmend._core.memory import require_memory, within_memory_limit
 from kernmend._core.options import check_flag
 from kernmend._core.progress import Callback, Monitor
@@ -20,10 +18,9 @@ from kernmend._core.types import Entrywise, MatrixLike, MemoryLimit
 from kernmend._repair.solving.settings import SolverSettings
 from kernmend._repair.statement.constraints import Constraints
 from kernmend._repair.statement.estimate import Estimate, open_matrix
-from kernmend._repair.statement.problem import warn_of_unknown
 from kernmend._repair.structured import euclidean
 from kernmend._tables.containers import cells_of
-from kernmend._tables.missing_codes import warn_of_coded_entries
+from kernmend._tables.matrix_mistakes import refuse_coded_entries
 from kernmend._tables.table import as_raw_table
 
 _MAX_ITER = 2000
@@ -38,6 +35,7 @@ def nearest_distances(
     squared: bool = False,
     weights: Entrywise | None = None,
     symmetrize: bool = False,
+    check_input: bool = True,
     tol: float | None = None,
     max_iter: int | None = None,
     n_threads: int | None = None,
@@ -61,6 +59,8 @@ def nearest_distances(
         How much each entry counts. By default all count the same.
     symmetrize : bool, default False
         Average `D` with its transpose, rather than refuse an asymmetry beyond rounding.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as a code like 999 for an unknown distance.
     tol : float, optional
         The relative distance from the exact answer to aim for: 1e-6, or 1e-4 for float32.
     max_iter : int, optional
@@ -109,10 +109,10 @@ def nearest_distances(
     constraints = Constraints(weights=weights)
     constraints.bind(estimate)
     given = _checked_distances(estimate)
-    found = survey(DenseMatrix(given, 1))
-    others = given.max(axis=1, where=given < found.greatest, initial=0)
-    warn_of_coded_entries(others, found.least, found.greatest)
-    warn_of_unknown(estimate, found, _how_inferred(estimate, given))
+    if check_flag("check_input", check_input):
+        greatest = float(np.fmax.reduce(given, axis=None))
+        refuse_coded_entries(given.max(axis=1, where=given < greatest, initial=0), 0, greatest)
+    _warn_of_unlinked(estimate, given)
     with blas_threads_for(estimate.n, settings.threads):
         result = _repaired(given, 1 if squared else 2, constraints.weights, settings)
     return squareform(result, checks=False) if is_condensed else like_input(D, result)
@@ -157,15 +157,14 @@ def _checked_distances(estimate: Estimate) -> np.ndarray:
     return np.maximum(given, 0, out=given)
 
 
-def _how_inferred(estimate: Estimate, given: np.ndarray) -> str:
-    how = "inferred from the known distances"
+def _warn_of_unlinked(estimate: Estimate, given: np.ndarray) -> None:
     if not np.isnan(given).any():
-        return how
+        return
     groups = csgraph.connected_components(sparse.csr_array(~np.isnan(given)))[1]
-    if not len(apart := np.flatnonzero(groups != np.bincount(groups).argmax())):
-        return how
-    names = ", ".join(map(estimate.name, apart[:5])) + ", ..." * (len(apart) > 5)
-    return f"{how}. No known distance links {names} to the other rows, so those are a guess"
+    if len(apart := np.flatnonzero(groups != np.bincount(groups).argmax())):
+        names = ", ".join(map(estimate.name, apart[:5])) + ", ..." * (len(apart) > 5)
+        message = f"No known distance links {names} to the other rows, so those are a guess"
+        warn(message, DataWarning)
 
 
 def _repaired(

@@ -20,6 +20,7 @@ from kernmend._repair.solving.solvers import Method
 from kernmend._repair.statement.constraints import Constraints, Unknown
 from kernmend._repair.statement.estimate import open_matrix
 from kernmend._tables.containers import build_container, container_kind, labels_of
+from kernmend._tables.labelled import unwrapped
 from kernmend._tables.labels import order_by_labels
 
 
@@ -32,11 +33,12 @@ def calibrate(
     diagonal: Literal["keep"] | ArrayLike | None = "keep",
     fixed: Entrywise | None = None,
     weights: Entrywise | None = None,
-    unknown: Unknown = "mean",
+    unknown: Unknown = "auto",
     min_eigenvalue: float = 0.0,
     rank: int | None = None,
     n_factors: int | None = None,
     symmetrize: bool = False,
+    check_input: bool = True,
     method: Method = "auto",
     method_options: Mapping[str, Any] | None = None,
     n_blocks: int | None = None,
@@ -70,10 +72,12 @@ def calibrate(
         Entries to keep as they are. A data frame may name only some of the variables.
     weights : n x n or vector, optional
         Minimise `sum(weights * (X - A)**2)`. A vector w stands for `outer(w, w)`, and is faster.
-    unknown : "mean", "free", "maxdet" or number, default "mean"
-        What a NaN entry starts as: the mean of the known off-diagonal entries, or the number.
-        "free" gives it weight 0; the answer then need not be unique. "maxdet" keeps the known
-        entries if it can, and fills the others so that the determinant is largest.
+    unknown : "auto", "maxdet", "free", "mean" or number, default "auto"
+        How NaN entries are filled. "auto" keeps the known entries if any valid matrix has them,
+        and takes the completion of largest determinant; else it changes them least. "maxdet"
+        seeks that determinant at any cost, also after a repair. "free" takes any fill that lets
+        the known entries change least. A number, or "mean" for that of the known entries, is a
+        start that is repaired like them.
     min_eigenvalue : float, default 0
         A floor for the eigenvalues. Above 0, a Cholesky factorisation of the result succeeds.
         The inverse has eigenvalues up to 1 / floor, so a tiny floor does not make it usable.
@@ -85,6 +89,8 @@ def calibrate(
         a local optimum, with no guarantee. Takes weights and `min_eigenvalue`.
     symmetrize : bool, default False
         Average `A` with its transpose, rather than refuse an asymmetry beyond rounding.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as distances, totals or a code like -99.
     method : str, default "auto"
         "factored", "newton", "dykstra" and "admm" give the same answer, and "auto" picks among
         them. "cyclic" and "parallel" project blocks: they keep the guarantee, but the result need
@@ -155,9 +161,10 @@ def calibrate(
         lower, upper, diagonal, fixed, weights, unknown, min_eigenvalue, rank, n_factors
     )
     symmetrize, overwrite = check_flag("symmetrize", symmetrize), check_flag("overwrite", overwrite)
+    check_input = check_flag("check_input", check_input) and not isinstance(A, Affinity)
     opener = open_matrix if settings.backend is None else settings.backend.open_matrix
     estimate = opener(with_labels(A, settings.limit), symmetrize=symmetrize, overwrite=overwrite)
-    return Calibration(estimate, constraints, settings).result()
+    return Calibration(estimate, constraints, settings, check_input=check_input).result()
 
 
 def solver_settings(**options: Any) -> SolverSettings:
@@ -178,8 +185,8 @@ def with_labels(A: Any, limit: int | None = None) -> Any:
         n = A.shape[0]
         # Half of the limit is left for the repair.
         require_memory(2 * n * n * A.dtype.itemsize, limit, "Reading its matrix", "use load")
-    if hasattr(type(A), "labelled"):
-        return A.labelled()
+    if not isinstance(A, str | os.PathLike):
+        A = unwrapped(A, "A")
     return A.to_frame() if isinstance(A, Affinity) and A.labels is not None else A
 
 

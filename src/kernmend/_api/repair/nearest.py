@@ -25,8 +25,7 @@ from kernmend._repair.statement.constraints import Constraints, Unknown
 from kernmend._repair.statement.estimate import Estimate, open_matrix
 from kernmend._tables.cells import row_chunks
 from kernmend._tables.containers import build_container
-from kernmend._tables.matrix_mistakes import warn_of_distances
-from kernmend._tables.missing_codes import warn_of_coded_entries
+from kernmend._tables.matrix_mistakes import refuse_coded_entries, refuse_distances
 from kernmend._tables.table import name_label
 
 
@@ -38,11 +37,12 @@ def nearest_correlation(
     upper: Entrywise | None = None,
     fixed: Entrywise | None = None,
     weights: Entrywise | None = None,
-    unknown: Unknown = "mean",
+    unknown: Unknown = "auto",
     min_eigenvalue: float = 0.0,
     rank: int | None = None,
     n_factors: int | None = None,
     symmetrize: bool = False,
+    check_input: bool = True,
     method: ExactMethod = "auto",
     method_options: Mapping[str, Any] | None = None,
     n_blocks: int | None = None,
@@ -71,8 +71,8 @@ def nearest_correlation(
         Entries to keep as they are.
     weights : n x n or vector, optional
         How much a change in each correlation costs. A vector w stands for `outer(w, w)`.
-    unknown : "mean", "free", "maxdet" or number, default "mean"
-        The correlation that a NaN entry starts as, or how it is chosen; see `calibrate`.
+    unknown : "auto", "maxdet", "free", "mean" or number, default "auto"
+        How NaN entries are filled; see `calibrate`. By default, known entries stay if they can.
     min_eigenvalue : float, default 0
         A floor for the eigenvalues of the correlation matrix. Without one, a repaired matrix is
         singular.
@@ -80,6 +80,8 @@ def nearest_correlation(
         Limit the rank, or the number of common factors; see `calibrate`.
     symmetrize : bool, default False
         Average `A` with its transpose, rather than refuse an asymmetry beyond rounding.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as distances or a code like -99.
     method : {"auto", "factored", "newton", "dykstra", "admm"}, default "auto"
         All give the same answer.
     method_options, n_blocks, tol, max_iter : as in calibrate, optional
@@ -138,11 +140,12 @@ def nearest_covariance(
     upper: Entrywise | None = None,
     fixed: Entrywise | None = None,
     weights: Entrywise | None = None,
-    unknown: Unknown = "mean",
+    unknown: Unknown = "auto",
     min_eigenvalue: float = 0.0,
     rank: int | None = None,
     n_factors: int | None = None,
     symmetrize: bool = False,
+    check_input: bool = True,
     method: ExactMethod = "auto",
     method_options: Mapping[str, Any] | None = None,
     n_blocks: int | None = None,
@@ -171,8 +174,8 @@ def nearest_covariance(
         Entries to keep as they are.
     weights : n x n or vector, optional
         How much a change in each correlation costs. A vector w stands for `outer(w, w)`.
-    unknown : "mean", "free", "maxdet" or number, default "mean"
-        The correlation that a NaN entry starts as, or how it is chosen; see `calibrate`.
+    unknown : "auto", "maxdet", "free", "mean" or number, default "auto"
+        How NaN entries are filled; see `calibrate`. By default, known entries stay if they can.
     min_eigenvalue : float, default 0
         A floor for the eigenvalues of the correlation matrix. Without one, a repaired matrix is
         singular.
@@ -180,6 +183,8 @@ def nearest_covariance(
         Limit the rank, or the number of common factors; see `calibrate`.
     symmetrize : bool, default False
         Average `A` with its transpose, rather than refuse an asymmetry beyond rounding.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as distances or a code like -99.
     method : {"auto", "factored", "newton", "dykstra", "admm"}, default "auto"
         All give the same answer.
     method_options, n_blocks, tol, max_iter : as in calibrate, optional
@@ -233,10 +238,10 @@ def nearest_covariance(
     if covariance is None:
         covariance = ComputedMatrix(estimate.source, 1).to_dense()
     variances = covariance.diagonal().copy()
-    least, greatest = (f.reduce(covariance, axis=None) for f in (np.fmin, np.fmax))
-    warn_of_distances(variances, least, greatest)
-    if (variances != 1).any():  # a code would not outlast the scaling
-        warn_of_coded_entries(variances, least, greatest)
+    if check_flag("check_input", options.pop("check_input")):
+        least, greatest = (f.reduce(covariance, axis=None) for f in (np.fmin, np.fmax))
+        refuse_distances(variances, least, greatest)
+        refuse_coded_entries(variances, least, greatest)
     if (bad := ~np.isfinite(variances) | (variances < 0)).any():
         i = int(bad.argmax())
         raise InfeasibleError(
@@ -258,7 +263,7 @@ def nearest_covariance(
     if not variances.all():
         options |= _sparing(variances == 0, start, estimate, options)
     labelled = build_container(estimate.container, start, estimate.labels, estimate.labels)
-    result = _dense_result(labelled, options)
+    result = _dense_result(labelled, options, check_input=False)
     for rows in row_chunks(n, n):
         scale = np.outer(roots[rows], roots)
         is_kept = (result[rows] == start[rows]) & (scale > 0)  # and so keeps every bit

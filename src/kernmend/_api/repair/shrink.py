@@ -16,11 +16,10 @@ from kernmend._core.types import Entrywise, MatrixLike, MemoryLimit
 from kernmend._repair.solving.settings import SolverSettings
 from kernmend._repair.statement.constraints import Constraints
 from kernmend._repair.statement.estimate import Estimate, open_matrix
-from kernmend._repair.statement.problem import checked_survey, warn_of_unknown
+from kernmend._repair.statement.mistakes import refuse_mistakes
+from kernmend._repair.statement.problem import checked_survey
 from kernmend._repair.structured.shrinking import least_share
 from kernmend._tables.labels import order_by_labels
-from kernmend._tables.matrix_mistakes import warn_of_distances
-from kernmend._tables.missing_codes import warn_of_coded_entries
 
 _MATRICES_NEEDED = 10
 
@@ -40,6 +39,7 @@ def shrink_to_valid(
     fixed: Entrywise | None = None,
     min_eigenvalue: float = 0.0,
     symmetrize: bool = False,
+    check_input: bool = True,
     n_threads: int | None = None,
     memory_limit: MemoryLimit | None = None,
 ) -> Shrunk:
@@ -51,7 +51,7 @@ def shrink_to_valid(
     Parameters
     ----------
     A : square array, data frame, Affinity, or path of a .npy file
-        Symmetric. An unknown entry (NaN) takes the target's value, with a warning.
+        Symmetric. An unknown entry (NaN) takes the target's value.
     target : square array or data frame, optional
         By default the diagonal of `A`, with zero elsewhere.
     fixed : boolean n x n, optional
@@ -60,6 +60,8 @@ def shrink_to_valid(
         A floor for the eigenvalues. Above 0, a Cholesky factorisation of the result succeeds.
     symmetrize : bool, default False
         Average `A` with its transpose, rather than refuse an asymmetry beyond rounding.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as distances, totals or a code like -99.
     n_threads : int, optional
         By default all that are available.
     memory_limit : bytes or a size such as "4GB", optional
@@ -107,10 +109,9 @@ def shrink_to_valid(
     constraints.bind(estimate)
     given = ComputedMatrix(estimate.source, 1).to_dense()
     found = checked_survey(DenseMatrix(given, 1), estimate)
-    warn_of_coded_entries(found.diagonal, found.least, found.greatest)
-    warn_of_distances(found.diagonal, found.least, found.greatest)
+    if check_flag("check_input", check_input):
+        refuse_mistakes(estimate, found)
     goal = _goal(estimate, given, target, constraints.fixed)
-    warn_of_unknown(estimate, found, "taken from the target")
     np.copyto(given, goal, "unsafe", where=np.isnan(given))
     with blas_threads_for(n, settings.threads):
         if is_psd(given, floor) and (not floor or has_cholesky(given)):

@@ -1,6 +1,6 @@
 """The options of `calibrate` that define the problem, checked and turned into a box."""
 
-from dataclasses import InitVar, dataclass, fields
+from dataclasses import InitVar, dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from kernmend._tables.containers import is_pandas, is_polars
 from kernmend._tables.labels import are_positions, order_by_labels, positions_of
 from kernmend._tables.table import as_raw_table
 
-Unknown = Literal["mean", "free", "maxdet"] | float
+Unknown = Literal["auto", "mean", "free", "maxdet"] | float
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Constraints:
         given = {"rank": rank, "n_factors": n_factors}
         self.widths = {name: check_integer(name, k) for name, k in given.items() if k is not None}
         if isinstance(self.unknown, str):
-            check_choice("unknown", self.unknown, ("mean", "free", "maxdet"))
+            check_choice("unknown", self.unknown, ("auto", "mean", "free", "maxdet"))
         else:
             self.unknown = check_number("unknown", self.unknown)
         if isinstance(self.diagonal, str) and self.diagonal != "keep":
@@ -110,7 +110,9 @@ class Constraints:
         return [name for name, is_wanted in wanted.items() if is_wanted] + list(self.widths)
 
     def digest(self) -> str:
-        values = [getattr(self, field.name) for field in fields(self)]
+        # Checkpoints that were saved when "mean" was the default still resume.
+        stated = replace(self, unknown="mean") if self.unknown == "auto" else self
+        values = [getattr(stated, field.name) for field in fields(self)]
         return repr([array_digest(v) if isinstance(v, np.ndarray) else v for v in values])
 
     def box(self, estimate: Estimate, own_diagonal: np.ndarray, n_threads: int) -> Box:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kernmend._core.errors import DataWarning, warn
 from kernmend._core.matrices.asymmetry import Asymmetry, source_asymmetry
 from kernmend._core.matrices.base import TileSource
 from kernmend._core.matrices.sources import ArraySource
@@ -128,7 +127,6 @@ def open_matrix(A: Any, *, symmetrize: bool, overwrite: bool, name: str = "A") -
     source = ArraySource(values, values.dtype)
     asymmetry = source_asymmetry(source, np.sqrt(np.abs(values.diagonal())))
     if asymmetry.is_real and (blank := blank_triangle(values)) is not None:
-        warn(f"The {blank} triangle of {name} is zero, so the other one is mirrored", DataWarning)
         source, asymmetry = ArraySource(mirrored(values, blank), values.dtype), Asymmetry()
     check_symmetric(asymmetry, labels, symmetrize, name)
     source.symmetric = not asymmetry.is_present

@@ -34,6 +34,8 @@ class ScaledProblem:
     squares: float
     diagonal: np.ndarray
     diagonal_gain: float
+    # Whether unknown entries may be left free, where the largest determinant is out of reach.
+    may_leave_free: bool = False
 
     @classmethod
     def of(cls, found: Survey, user_box: Box, constraints: Constraints) -> "ScaledProblem":

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, optimize
 from scipy.linalg import blas, lapack
 
+from kernmend._core.conjugate_gradients import conjugate_gradients
 from kernmend._core.linalg import matmul, potrf
 from kernmend._core.matrices.base import bands, mirror_upper
 from kernmend._core.memory import require_memory
@@ -18,6 +19,7 @@ from kernmend._repair.structured.walls import Walls
 # Conjugate gradients slow down near a singular completion. From then on, Newton's equations are
 # solved directly, if they have no more unknowns than this and fit in memory.
 _MOST_CG_STEPS, _MOST_DIRECT = 300, 4000
+_PRODUCTS_PER_STEP = 6  # what the factorisations of a step cost
 MATRICES_NEEDED, _MATRICES_FOR_BOUNDS, _VECTORS_PER_BOUND = 14, 8, 12
 # The shift is lowered only from a point whose Newton step is this short, in the local norm.
 _CENTRED = 0.7
@@ -37,13 +39,16 @@ class _Hessian:
         count, spare = len(self.pairs[0]), memory_limit / 8 - MATRICES_NEEDED * known.size
         self._may_be_direct = count <= _MOST_DIRECT and count * (count + 500) <= spare
         self._is_direct = self._may_be_direct and count <= 2 * self.n + 100
+        self.products = 0.0  # the work so far, in applications of the map
 
     def update(self, inverse: np.ndarray, extra: np.ndarray) -> None:
         """`extra` is added to the map's diagonal."""
         self._inverse, self._extra, self._root = inverse, extra, None
+        self.products += _PRODUCTS_PER_STEP
         if not self._is_direct:
             return
         i, j = self.pairs
+        self.products += (len(i) / self.n) ** 3 / 6
         hessian = np.empty((len(i), len(i)))
         for rows in bands(len(i), min(64, self.n)):
             first, second = inverse[i[rows]], inverse[j[rows]]
@@ -64,30 +69,28 @@ class _Hessian:
             return lapack.dpotrs(self._root, target, lower=True)[0]
         inverse, (i, j) = self._inverse, self.pairs
         diagonal = inverse[i, i] * inverse[j, j] + inverse[i, j] ** 2 + self._extra
-        solution, residual, direction = np.zeros_like(target), target.copy(), target / diagonal
-        energy = blas.ddot(residual, direction)
-        enough = accuracy**2 * energy
-        for _ in range(_MOST_CG_STEPS):
-            if not energy > enough:
-                return solution
+        root = np.sqrt(diagonal)
+
+        def scaled(direction: np.ndarray) -> np.ndarray:
+            self.products += 1
+            direction = direction / root
             image = matmul(inverse, matmul(self.spread(direction), inverse))[self.pairs]
-            image += self._extra * direction
-            if not (curvature := blas.ddot(direction, image)) > 0:
-                break
-            solution += energy / curvature * direction
-            residual -= energy / curvature * image
-            previous, energy = energy, blas.ddot(residual, residual / diagonal)
-            direction = residual / diagonal + energy / previous * direction
-        self._is_direct = self._may_be_direct
-        return solution
+            return (image + self._extra * direction) / root
+
+        solution, converged = conjugate_gradients(
+            scaled, target / root, most_steps=_MOST_CG_STEPS, tol=accuracy
+        )
+        self._is_direct |= self._may_be_direct and not converged
+        return solution / root
 
 
 def maximise_determinant(
-    start: np.ndarray, known: np.ndarray, bounds: Bounds | None, run: SolverRun
+    start: np.ndarray, known: np.ndarray, bounds: Bounds | None, run: SolverRun, budget: float
 ) -> tuple[np.ndarray, float] | None:
     """Return the completion and its estimated error, or None if no valid one was found.
 
-    `start` has a diagonal near 1, and a first guess at each unknown entry.
+    `start` has a diagonal near 1, and a first guess at each unknown entry. The search gives up
+    after `budget` products of the Hessian, or four times that once it holds a valid completion.
     """
     lower, upper = bounds or (np.array(-np.inf), np.array(np.inf))
     held = 8 * _VECTORS_PER_BOUND * int(np.sum(lower > -1) + np.sum(upper < 1))
@@ -105,7 +108,7 @@ def maximise_determinant(
     while True:
         diagonal[:] = start.diagonal() + shift
         root, failed = potrf(matrix, lower=True)
-        if failed:
+        if failed or hessian.products > (budget if shift else 4 * budget):
             return None
         inverse = lapack.dpotri(root, lower=True)[0].T
         mirror_upper(inverse, 1)

@@ -8,8 +8,8 @@ negative part, the objective is |y|^2 / 2 - 2 |N|^2.
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
+from kernmend._core.conjugate_gradients import conjugate_gradients
 from kernmend._core.linalg import Eigensolver, matmul
 
 _MOST_HALVINGS = 10
@@ -49,9 +49,13 @@ class _Dual:
             return h - np.einsum("ai,ai->i", negative, matmul(core, vectors))
 
         diagonal = 1 - np.einsum("ai,ai->i", negative**2, matmul(weights, vectors**2))
-        scale = LinearOperator((n, n), lambda h: h / diagonal, dtype=float)
-        operator = LinearOperator((n, n), hessian, dtype=float)
-        return cg(operator, -self.gradient, rtol=accuracy, maxiter=_MOST_CG_STEPS, M=scale)[0]
+        return conjugate_gradients(
+            hessian,
+            -self.gradient,
+            most_steps=_MOST_CG_STEPS,
+            tol=accuracy,
+            precondition=lambda h: h / diagonal,
+        ).solution
 
 
 def newton_grams(squares: np.ndarray, size: float) -> Iterator[tuple[np.ndarray, float]]:
