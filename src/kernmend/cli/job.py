@@ -144,7 +144,7 @@ class Job:
         """The same for an n x n matrix, or for its list of k neighbours."""
         self.expect(*((n, n + (labels is not None)) if k is None else (n * k, 3)))
         if self.format in LIBSVM_SUFFIXES and labels is not None:
-            libsvm_labels([labels] * (1 if k is None else 2), n)
+            libsvm_labels([labels.as_cells()] * (1 if k is None else 2), n)
 
     def write(self, output: Output) -> None:
         """Write the result."""
