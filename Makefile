@@ -8,7 +8,7 @@ JOBS ?= auto
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py $(wildcard _ext/*)
+SOURCES := pyproject.toml setup.py $(wildcard _ext/*/*)
 
 .PHONY: demo test coverage docs dev lint bench sanitize fuzz dist reproduce clean
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import kernmend as km
 import workloads
-from kernmend._ext.pairwise_bits import LEVELS
+from kernmend._ext.runtime import PATHS, use_path
 from kernmend._similarity import METRICS, pairwise_estimate
 from kernmend._tables.table import as_table
 
@@ -81,12 +81,12 @@ class Tile:
 
 
 class InstructionSets:
-    params = list(LEVELS)
+    params = list(PATHS)
     param_names = ["level"]
 
     def track_binary_cosine_pair(self, level):
         source = pairwise_estimate(as_table(random_rows(2 * TILE, "binary")), "cosine", n_threads=1)
-        source.kernel.level = level
+        use_path(level)
         return nanoseconds_per_pair(source, TILE)
 
     track_binary_cosine_pair.unit = "ns"

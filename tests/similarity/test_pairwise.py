@@ -18,7 +18,7 @@ from similarity.pairwise_reference import (
     with_holes,
 )
 
-from kernmend._ext.pairwise_bits import LEVELS
+from kernmend._ext.runtime import PATHS, use_path
 from kernmend._similarity import metric_range, pairwise_estimate, tiles
 from kernmend._similarity.binary_kernel import BinaryKernel
 from kernmend._tables.table import as_table
@@ -62,8 +62,8 @@ def test_every_instruction_set_gives_the_same_bits(metric, n_features, density):
         assert isinstance(estimate.kernel, BinaryKernel)
         best = whole(estimate)
         assert_close(best, numpy_estimate(X, metric, 0.01))
-        for level in LEVELS:
-            estimate.kernel.level = level
+        for path in PATHS:
+            use_path(path)
             np.testing.assert_array_equal(whole(estimate), best)
 
 
@@ -95,8 +95,8 @@ def test_real_rows_on_every_instruction_set(metric, shape):
         X = sample("real", shape, dtype)
         estimate = pairwise_estimate(as_table(X), metric, n_threads=1)
         expected = numpy_estimate(X, metric, estimate.gamma)
-        for level in LEVELS:
-            estimate.kernel.level = level
+        for path in PATHS:
+            use_path(path)
             assert_close(whole(estimate), expected)
 
 

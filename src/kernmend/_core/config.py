@@ -8,14 +8,16 @@ import scipy.linalg
 import threadpoolctl
 
 from kernmend._core.threads import resolve_threads
-from kernmend._ext.pairwise_bits import LEVELS
-from kernmend._ext.runtime import has_openmp
+from kernmend._ext.runtime import PATHS, current_path, has_openmp
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def show_config() -> None:
-    """Print the versions, the BLAS libraries, and whether the kernels were built with OpenMP.
+    """Print the versions, the BLAS libraries, and how the compiled kernels run.
+
+    The kernels use the best instruction set that the processor has. To choose a lower one, set the
+    environment variable ``KERNMEND_SIMD`` to its name before importing kernmend.
 
     See Also
     --------
@@ -31,7 +33,7 @@ def show_config() -> None:
     print(f"kernmend {__version__} on Python {platform.python_version()}, {platform.machine()}")
     print(f"NumPy {np.__version__}, SciPy {scipy.__version__}")
     print(f"OpenMP: {'yes' if has_openmp() else 'no'}")
-    print(f"Instruction set: {LEVELS[-1]}")
+    print(f"Instruction set: {current_path()} (available: {', '.join(PATHS)})")
     print(f"Default threads: {resolve_threads(None)}")
     for pool in threadpoolctl.threadpool_info():
         if pool["user_api"] == "blas":

@@ -3,7 +3,6 @@ from typing import Any
 import numpy as np
 
 PANEL_ROWS: int
-LEVELS: tuple[str, ...]
 
 def fill_tile(
     rule: dict[str, float],
@@ -12,6 +11,5 @@ def fill_tile(
     top: int,
     left: int,
     out: np.ndarray,
-    level: str,
     n_threads: int,
 ) -> None: ...

@@ -13,6 +13,5 @@ def fill_tile(
     out: np.ndarray,
     edge: int,
     upper_only: bool,
-    level: int,
     n_threads: int,
 ) -> None: ...

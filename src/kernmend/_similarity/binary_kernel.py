@@ -84,7 +84,6 @@ def _pack(bits: np.ndarray, panels: np.ndarray) -> None:
 class BinaryKernel:
     """Holds the bits of a table instead of its values."""
 
-    level = pairwise_bits.LEVELS[-1]
     block = PANEL_ROWS
     skips_lower_triangle = False  # mirroring would cost more than computing it
 
@@ -124,6 +123,4 @@ class BinaryKernel:
         return part, -(-len(index) // PANEL_ROWS) * PANEL_ROWS + then.start % PANEL_ROWS
 
     def fill(self, top: int, left: int, out: np.ndarray, upper_only: bool, n_threads: int) -> None:
-        pairwise_bits.fill_tile(
-            self.rule, self.ones, self.seen, top, left, out, self.level, n_threads
-        )
+        pairwise_bits.fill_tile(self.rule, self.ones, self.seen, top, left, out, n_threads)

@@ -6,7 +6,6 @@ import numpy as np
 
 from kernmend._core.threads import outer_team
 from kernmend._ext import pairwise_dense
-from kernmend._ext.pairwise_bits import LEVELS
 from kernmend._similarity.rule import CYCLES_PER_CALL, Rule
 from kernmend._tables import cells
 from kernmend._tables.table import Table
@@ -23,7 +22,6 @@ def _column_means(values: np.ndarray) -> np.ndarray:
 
 
 class DenseKernel:
-    level = LEVELS[-1]
     skips_lower_triangle = True
 
     def __init__(self, table: Table, rule: Rule) -> None:
@@ -53,6 +51,5 @@ class DenseKernel:
                 out,
                 self.block,
                 upper_only,
-                LEVELS.index(self.level),
                 n_threads,
             )

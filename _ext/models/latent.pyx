@@ -5,14 +5,16 @@ Symmetric k x k matrices are packed: the lower triangle, row after row.
 
 import numpy as np
 
+cimport dispatch  # no-cython-lint
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 cdef extern from "latent_loops.h" nogil:
-    void km_add_rows(float* out, const float* sources, Py_ssize_t width,
-                     const int32_t* indices, const float* weights, Py_ssize_t count)
-    double km_sweep(double* a, double* pivot_row, Py_ssize_t k, Py_ssize_t stride)
+    void km_add_rows "KM_BEST(add_rows)"(
+        float*, const float*, Py_ssize_t, const int32_t*, const float*, Py_ssize_t
+    )
+    double km_sweep "KM_BEST(sweep)"(double*, double*, Py_ssize_t, Py_ssize_t)
 
 cdef enum:
     # A task's lines take turns over a block of sources small enough to stay in the cache.

@@ -5,16 +5,22 @@ A batch stores its lower triangles packed, lanes innermost. A short row is padde
 p, which stands for a unit diagonal that is coupled to nothing.
 """
 
-from cloned cimport cloned_void
+cimport dispatch  # no-cython-lint
 from cython.parallel cimport prange, threadid
 from libc.math cimport NAN, log, sqrt
 from scipy.linalg.cython_lapack cimport dpotrf, dpotri
-from vectors cimport axpy, dot
 
 import numpy as np
 
-cdef enum:
-    L = 4
+
+cdef extern from "blocks_loops.h" nogil:
+    enum:
+        L
+    void invert "KM_BEST(invert)"(double*, Py_ssize_t, double*, double*)
+    void multiply "KM_BEST(multiply)"(const double*, Py_ssize_t, const double*, double*)
+    void apply_block "KM_BEST(apply_block)"(
+        const double*, const Py_ssize_t*, Py_ssize_t, const double*, double*, double*
+    )
 
 
 cdef inline void gather(
@@ -29,66 +35,6 @@ cdef inline void gather(
                 block[j * L + s] = row[cells[j * L + s]]
             if cells[i * L + s] == padding:
                 block[i * L + s] = 1
-        block += (i + 1) * L
-
-
-cdef cloned_void invert(
-    double* block, Py_ssize_t size, double* column, double* pivots
-) noexcept nogil:
-    """Grow the inverse by one row and column at a time, from the Schur complement."""
-    cdef Py_ssize_t k, i, j, s
-    cdef double* border
-    cdef double* row
-    cdef double pivot[L]
-    cdef double own[L]
-    cdef double total[L]
-    cdef double entry[L]
-    for k in range(size):
-        border = block + k * (k + 1) // 2 * L
-        multiply(block, k, border, column)
-        for s in range(L):
-            total[s] = border[k * L + s]
-        for i in range(k):
-            for s in range(L):
-                total[s] -= border[i * L + s] * column[i * L + s]
-        for s in range(L):
-            pivot[s] = 1 / total[s]
-            pivots[k * L + s] = total[s]
-        row = block
-        for i in range(k):
-            for s in range(L):
-                own[s] = column[i * L + s] * pivot[s]
-            for j in range(i + 1):
-                for s in range(L):
-                    entry[s] = row[j * L + s] + own[s] * column[j * L + s]
-                for s in range(L):
-                    row[j * L + s] = entry[s]
-            for s in range(L):
-                border[i * L + s] = -own[s]
-            row += (i + 1) * L
-        for s in range(L):
-            border[k * L + s] = pivot[s]
-
-
-cdef cloned_void multiply(
-    const double* block, Py_ssize_t size, const double* x, double* out
-) noexcept nogil:
-    cdef Py_ssize_t i, j, s
-    cdef double own[L]
-    cdef double total[L]
-    cdef double entry[L]
-    for i in range(size):
-        for s in range(L):
-            own[s] = x[i * L + s]
-            total[s] = block[i * L + s] * own[s]
-        for j in range(i):
-            for s in range(L):
-                total[s] += block[j * L + s] * x[j * L + s]
-                entry[s] = out[j * L + s] + block[j * L + s] * own[s]
-            for s in range(L):
-                out[j * L + s] = entry[s]
-        for s in range(L):
-            out[i * L + s] = total[s]
         block += (i + 1) * L
 
 
@@ -296,17 +242,3 @@ cdef double invert_block(
         total += log(block[i * size + i])
     dpotri(&upper, &size, block, &size, &status)
     return 2 * total
-
-
-cdef cloned_void apply_block(
-    const double* block, const Py_ssize_t* cells, Py_ssize_t size, const double* row, double* out,
-    double* x,
-) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double* product = x + size
-    for i in range(size):
-        x[i] = row[cells[i]]
-        product[i] = dot(block + i * size, x, i + 1)
-        axpy(x[i], block + i * size, product, i)
-    for i in range(size):
-        out[cells[i]] = product[i]

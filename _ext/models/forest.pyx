@@ -5,11 +5,18 @@ gets the same answer in any company. Each node tries one cut on every feature at
 to a vector lane. Several targets are judged along one random direction for each node.
 """
 
-from cloned cimport cloned_void
+cimport dispatch  # no-cython-lint
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 import numpy as np
+
+
+cdef extern from "forest_loops.h" nogil:
+    void try_cuts "KM_BEST(try_cuts)"(
+        const float*, Py_ssize_t, const Py_ssize_t*, const float*, Py_ssize_t, float*, float*, float
+    )
+
 
 cdef enum:
     LANES = 8
@@ -38,67 +45,6 @@ draw_shares()
 cdef inline uint64_t branch(uint64_t state, uint64_t side) noexcept nogil:
     state = (state ^ (state >> 31) ^ side) * 0x9E3779B97F4A7C15ULL
     return state ^ (state >> 29)
-
-
-# In C, since GCC vectorises these loops only if it is told not to unroll them first.
-cdef extern from *:
-    """
-    #include <math.h>
-    #if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
-    #define KM_EACH_LANE(s) _Pragma("GCC unroll 1") for (int s = 0; s < 8; s++)
-    #else
-    #define KM_EACH_LANE(s) for (int s = 0; s < 8; s++)
-    #endif
-
-    static inline void km_try_cuts(
-        const float *features, Py_ssize_t width, const Py_ssize_t *rows, const float *deviations,
-        Py_ssize_t n, float *cuts, float *gains, float smallest)
-    {
-        float low[8], high[8], count[8] = {0}, total[8] = {0};
-        KM_EACH_LANE(s) low[s] = high[s] = features[rows[0] * width + s];
-        for (Py_ssize_t i = 1; i < n; i++) {
-            const float *row = features + rows[i] * width;
-            KM_EACH_LANE(s) {
-                low[s] = row[s] < low[s] ? row[s] : low[s];
-                high[s] = row[s] > high[s] ? row[s] : high[s];
-            }
-        }
-        /* Adding zero turns -0 into 0, so that the sign below says whether row > cut. */
-        KM_EACH_LANE(s) low[s] = low[s] + cuts[s] * (high[s] - low[s]) + 0.0f;
-        for (Py_ssize_t i = 0; i < n; i++) {
-            const float *row = features + rows[i] * width, y = deviations[i];
-            KM_EACH_LANE(s) {
-                const float above = 0.5f - copysignf(0.5f, low[s] - row[s]);
-                count[s] += above;
-                total[s] += above * y;
-            }
-        }
-        KM_EACH_LANE(s) {
-            const float rest = (float) n - count[s];
-            const float gain = total[s] * total[s] / (count[s] * rest + 1e-9f);
-            high[s] = (count[s] < rest ? count[s] : rest) >= smallest ? gain : -1.0f;
-        }
-        KM_EACH_LANE(s) cuts[s] = low[s];
-        KM_EACH_LANE(s) gains[s] = high[s];
-    }
-    """
-    void km_try_cuts(
-        const float*, Py_ssize_t, const Py_ssize_t*, const float*, Py_ssize_t, float*, float*, float
-    ) noexcept nogil
-
-
-cdef cloned_void try_cuts(
-    const float* features,
-    Py_ssize_t width,
-    const Py_ssize_t* rows,
-    const float* deviations,
-    Py_ssize_t n,
-    float* cuts,
-    float* gains,
-    float smallest_leaf,
-) noexcept nogil:
-    """Turn shares of each feature's range into cuts. One that leaves too few rows gains -1."""
-    km_try_cuts(features, width, rows, deviations, n, cuts, gains, smallest_leaf)
 
 
 cdef inline Py_ssize_t partition(

@@ -1,34 +1,33 @@
 """Edge lengths, misfit and merging, on a table in panels (see panels.pxd)."""
 
-from cloned cimport cloned_void
+cimport dispatch  # no-cython-lint
 from cython cimport floating
 from cython.parallel cimport prange, threadid
-from panels cimport W, lane_sum, ordered_sum, transpose_panel
+from panels cimport W, ordered_sum
 
 import numpy as np
+
+
+cdef extern from "block_tables_loops.h" nogil:
+    double weighted_square "KM_BEST(weighted_square)"(
+        const floating*, const floating*, const floating*, Py_ssize_t
+    )
+    void add_column_squares "KM_BEST(add_column_squares)"(
+        const floating*, Py_ssize_t, const floating*, const Py_ssize_t*, const Py_ssize_t*,
+        Py_ssize_t, floating*, double*,
+    )
+    double misfit_panel "KM_BEST(misfit_panel)"(
+        const floating*, const floating*, const floating*, Py_ssize_t
+    )
+    void pool_row "KM_BEST(pool_row)"(
+        const floating*, Py_ssize_t, const Py_ssize_t*, Py_ssize_t, const floating*, floating*
+    )
+
 
 cdef enum:
     MOST_CHUNKS = 32
 
 PANEL = W
-
-
-cdef cloned_void weighted_square(
-    const floating* u, const floating* v, const floating* weights, Py_ssize_t width, double* out
-) noexcept nogil:
-    cdef floating lanes[8]
-    cdef floating gap
-    cdef Py_ssize_t j, s
-    for s in range(8):
-        lanes[s] = 0
-    for j in range(0, width, 8):
-        for s in range(8):
-            gap = u[j + s] - v[j + s]
-            lanes[s] += weights[j + s] * gap * gap
-    out[0] = (
-        ((lanes[0] + lanes[4]) + (lanes[1] + lanes[5]))
-        + ((lanes[2] + lanes[6]) + (lanes[3] + lanes[7]))
-    )
 
 
 def row_squares(
@@ -43,27 +42,10 @@ def row_squares(
     cdef double[::1] out = result
     cdef Py_ssize_t e
     for e in prange(heads.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
-        weighted_square(
-            &values[heads[e], 0], &values[tails[e], 0], &column_sizes[0], values.shape[1], &out[e]
+        out[e] = weighted_square(
+            &values[heads[e], 0], &values[tails[e], 0], &column_sizes[0], values.shape[1]
         )
     return result
-
-
-cdef cloned_void add_column_squares(
-    const floating* panel,
-    Py_ssize_t width,
-    const floating* sizes,
-    const Py_ssize_t[::1] heads,
-    const Py_ssize_t[::1] tails,
-    floating* scratch,
-    double* out,
-) noexcept nogil:
-    cdef Py_ssize_t e
-    cdef double square
-    transpose_panel(panel, width, scratch)
-    for e in range(heads.shape[0]):
-        weighted_square(scratch + heads[e] * W, scratch + tails[e] * W, sizes, W, &square)
-        out[e] += square
 
 
 def column_squares(
@@ -85,26 +67,10 @@ def column_squares(
     for chunk in prange(chunks, nogil=True, num_threads=n_threads, schedule="static"):
         for k in range(chunk * panels // chunks, (chunk + 1) * panels // chunks):
             add_column_squares(
-                &values[k * W, 0], width, &row_sizes[k * W], heads, tails,
+                &values[k * W, 0], width, &row_sizes[k * W], &heads[0], &tails[0], heads.shape[0],
                 &scratch[threadid(), 0], &out[chunk, 0],
             )
     return result.sum(axis=0)
-
-
-cdef cloned_void misfit_panel(
-    const floating* x, const floating* counts, const floating* sums, Py_ssize_t count, double* out
-) noexcept nogil:
-    cdef floating misfit[W]
-    cdef floating mean, gap
-    cdef Py_ssize_t i, s
-    for s in range(W):
-        misfit[s] = 0
-    for i in range(0, count, 16):
-        for s in range(W):
-            mean = sums[i + s] / (counts[i + s] if counts[i + s] > 1 else 1)
-            gap = x[i + s] - mean
-            misfit[s] += counts[i + s] * gap * gap
-    out[0] = lane_sum(misfit)
 
 
 def misfit(
@@ -117,28 +83,10 @@ def misfit(
     cdef Py_ssize_t k, panels = values.shape[0] // W
     cdef double[::1] parts = np.empty(panels)
     for k in prange(panels, nogil=True, num_threads=n_threads, schedule="static"):
-        misfit_panel(
-            &values[k * W, 0], &counts[k * W, 0], &sums[k * W, 0], W * values.shape[1], &parts[k]
+        parts[k] = misfit_panel(
+            &values[k * W, 0], &counts[k * W, 0], &sums[k * W, 0], W * values.shape[1]
         )
     return ordered_sum(parts)
-
-
-cdef cloned_void pool_row(
-    const floating[:, ::1] table,
-    const Py_ssize_t* members,
-    Py_ssize_t n_members,
-    const floating* row_weights,
-    floating* out,
-) noexcept nogil:
-    cdef Py_ssize_t m, j
-    cdef const floating* row
-    cdef floating weight
-    for j in range(table.shape[1]):
-        out[j] = 0
-    for m in range(n_members):
-        row, weight = &table[members[m], 0], row_weights[members[m]]
-        for j in range(table.shape[1]):
-            out[j] += weight * row[j]
 
 
 def pool(
@@ -160,7 +108,10 @@ def pool(
     cdef bint columns_stay = column_labels[p - 1] == p - 1
     for g in prange(starts.shape[0] - 1, nogil=True, num_threads=n_threads, schedule="static"):
         pooled = &out[g, 0] if columns_stay else &scratch[threadid(), 0]
-        pool_row(table, &members[starts[g]], starts[g + 1] - starts[g], &row_weights[0], pooled)
+        pool_row(
+            &table[0, 0], table.shape[1], &members[starts[g]], starts[g + 1] - starts[g],
+            &row_weights[0], pooled,
+        )
         if not columns_stay:
             for j in range(p):
                 out[g, column_labels[j]] += column_weights[j] * pooled[j]

@@ -1,48 +1,22 @@
 """Tile by tile over all pairs of rows: summed distances, and the product with a kernel."""
 
 from blas cimport gemm
-from cloned cimport cloned_void
+cimport dispatch  # no-cython-lint
 from cython cimport floating
 from cython.parallel cimport prange, threadid
-from libc.math cimport sqrt, sqrtf
 
 import numpy as np
 
+
+cdef extern from "tiles_loops.h" nogil:
+    void finish_row "KM_BEST(finish_row)"(
+        floating*, const floating*, const floating*, Py_ssize_t, Py_ssize_t, floating,
+        const floating*, bint, double*,
+    )
+
+
 cdef enum:
     TILE = 192
-
-
-cdef cloned_void finish_row(
-    floating* products,  # IN: -2 <x, y>. Scratch afterwards
-    const floating* x,
-    const floating* others,
-    Py_ssize_t count,
-    Py_ssize_t width,
-    floating own_norm,
-    const floating* norms,
-    bint root,
-    double* out,
-) noexcept nogil:
-    cdef Py_ssize_t j, k
-    cdef int doubtful = 0
-    # Below this share of the norms, cancellation has taken too many digits.
-    cdef floating trusted = <floating> (4e-3 if floating is float else 1e-6), total
-    for j in range(count):
-        products[j] += own_norm + norms[j]
-        doubtful |= products[j] < trusted * (own_norm + norms[j])
-    if doubtful:
-        for j in range(count):
-            if products[j] < trusted * (own_norm + norms[j]):
-                total = 0
-                for k in range(width):
-                    total += (x[k] - others[j * width + k]) * (x[k] - others[j * width + k])
-                products[j] = total
-    if root:
-        for j in range(count):
-            out[j] += sqrtf(products[j]) if floating is float else sqrt(products[j])
-    else:
-        for j in range(count):
-            out[j] += products[j]
 
 
 def add_distances(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport dispatch  # no-cython-lint
 from blas cimport gemm
 from cython cimport floating
 from cython.parallel cimport prange, threadid
@@ -22,8 +23,8 @@ cdef extern from "masked_sums.h" nogil:
         void* sums
         Py_ssize_t n_terms, n_masks, n_groups, mask_step, term_step
         int square, first
-    int km_best_level()
-    void km_masked_sums(int, int, const Masked*)
+    void masked_floats "KM_BEST(masked_sums_float)"(const Masked*)
+    void masked_doubles "KM_BEST(masked_sums_double)"(const Masked*)
 
 
 cdef enum:
@@ -51,7 +52,7 @@ cdef struct Side:
 
 cdef struct Step:
     Side rows, columns
-    int n_groups, level
+    int n_groups
     bint first
 
 
@@ -89,7 +90,10 @@ cdef inline void add_masked(
         terms, other.masks, sums, own.n, other.n, step.n_groups,
         1 if of_rows else PITCH, PITCH if of_rows else 1, square, step.first,
     )
-    km_masked_sums(step.level, sizeof(floating) == 8, &job)
+    if floating is float:
+        masked_floats(&job)
+    else:
+        masked_doubles(&job)
 
 
 cdef void add_sums(const Rule* rule, const Step* step, floating* sums) noexcept nogil:
@@ -112,7 +116,7 @@ cdef void add_sums(const Rule* rule, const Step* step, floating* sums) noexcept 
 
 cdef void sum_block(
     const Rule* rule, Block block, const floating[:, ::1] cells, const floating[::1] centres,
-    const floating[::1] scales, const floating[::1] shifts, int level, floating* sums,
+    const floating[::1] scales, const floating[::1] shifts, floating* sums,
     uint8_t* masks,
 ) noexcept nogil:
     """Fill `sums`, which has room for the four planes of the sides after it."""
@@ -124,7 +128,7 @@ cdef void sum_block(
     step.columns = Side(planes + 2 * plane, planes + 3 * plane, masks + plane // 4, block.width)
     while start < n_features:
         depth = min(4 * most_groups, n_features - start)
-        step.n_groups, step.level, step.first = <int>(depth + 3) // 4, level, start == 0
+        step.n_groups, step.first = <int>(depth + 3) // 4, start == 0
         for r in range(block.height):
             i = block.top + r
             expand(
@@ -178,13 +182,12 @@ cdef void finish_block(
 def fill_tile(
     Rule rule, const floating[:, ::1] cells, const floating[::1] centres,
     const floating[::1] scales, const floating[::1] shifts, Py_ssize_t top, Py_ssize_t left,
-    floating[:, :] out, Py_ssize_t edge, bint upper_only, int level, int n_threads,
+    floating[:, :] out, Py_ssize_t edge, bint upper_only, int n_threads,
 ):
     """Write the tile whose first entry is (top, left), in blocks of `edge` <= BLOCK_ROWS.
 
     The sums are taken of (cells - centres[column]) * scales[row] - shifts[row]. With
-    `upper_only`, blocks below the matrix's diagonal are left as they are. `level` is a position
-    in `pairwise_bits.LEVELS`.
+    `upper_only`, blocks below the matrix's diagonal are left as they are.
     """
     check_code(&rule)
     if not 0 < edge <= BLOCK:
@@ -192,7 +195,6 @@ def fill_tile(
     cdef Py_ssize_t n_across = (out.shape[1] - 1) // edge + 1
     cdef Py_ssize_t n_blocks = ((out.shape[0] - 1) // edge + 1) * n_across
     n_threads = <int>min(n_threads, n_blocks)
-    level = min(level, km_best_level())
     cdef Py_ssize_t n_masks = groups_per_step(cells.shape[1]) * BLOCK
     cdef floating[:, ::1] scratch = np.empty(
         (n_threads, N_SUMS * SUMS + 16 * n_masks), "f4" if floating is float else "f8"
@@ -209,7 +211,7 @@ def fill_tile(
         )
         if not (upper_only and block.left + block.width <= block.top):
             sum_block(
-                &rule, block, cells, centres, scales, shifts, level,
+                &rule, block, cells, centres, scales, shifts,
                 &scratch[threadid(), 0], &masks[threadid(), 0],
             )
             finish_block(

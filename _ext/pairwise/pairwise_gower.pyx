@@ -1,40 +1,26 @@
 """Tiles of Gower's similarity: 1 - the mean of min(|x - y|, 1) over a pair's shared features."""
 
-from cloned cimport cloned_void
+cimport dispatch  # no-cython-lint
 from cython cimport floating
 from cython.parallel cimport prange
-from libc.math cimport NAN, fabs, fabsf
+from libc.math cimport NAN, fabs
+
+
+cdef extern from "pairwise_gower_loops.h" nogil:
+    enum:
+        LANES
+    void add_gaps "KM_BEST(add_gaps)"(
+        const floating*, const floating*, Py_ssize_t, double*, double*
+    )
 
 
 cdef enum:
-    LANES = 16  # columns of the tile that one row is compared with at once
     HEIGHT = 64  # rows that share one copy of those columns
     DEPTH = 128  # features that are summed in the table's own precision
 
 
 cdef inline double similarity(double gaps, double count, Py_ssize_t min_overlap) noexcept nogil:
     return NAN if count < min_overlap else 1 - gaps / count
-
-
-cdef cloned_void add_gaps(
-    const floating* row, const floating* panel, Py_ssize_t depth, double* gaps, double* counts
-) noexcept nogil:
-    cdef floating sums[LANES]
-    cdef floating seen[LANES]
-    cdef floating gap, zero = 0, one = 1
-    cdef Py_ssize_t k, lane
-    for lane in range(LANES):
-        sums[lane] = seen[lane] = zero
-    for k in range(depth):
-        for lane in range(LANES):
-            gap = row[k] - panel[k * LANES + lane]
-            gap = fabsf(gap) if floating is float else fabs(gap)
-            gap = one if gap > one else gap
-            sums[lane] += gap if gap == gap else zero
-            seen[lane] += one if gap == gap else zero
-    for lane in range(LANES):
-        gaps[lane] += sums[lane]
-        counts[lane] += seen[lane]
 
 
 cdef void fill_block(

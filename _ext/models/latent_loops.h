@@ -1,23 +1,12 @@
 /* The two inner loops of the latent model, written so that compilers vectorise them. */
-#ifndef KERNMEND_LATENT_LOOPS_H
-#define KERNMEND_LATENT_LOOPS_H
-
-#include <math.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__clang__)
-#define KM_LATENT_CLONES __attribute__((target_clones("fma", "default")))
-#else
-#define KM_LATENT_CLONES
-#endif
+#include "dispatch.h"
 
 /* out += the sum over c < count of weights[c] * sources[indices[c]]; no weights means ones. */
-KM_LATENT_CLONES
-static void km_add_rows(float *__restrict out, const float *sources, ptrdiff_t width,
-                        const int32_t *indices, const float *weights, ptrdiff_t count)
+KM_KERNEL(void, add_rows,
+          (float *__restrict out, const float *sources, km_index width,
+           const int32_t *indices, const float *weights, km_index count))
 {
-    ptrdiff_t c = 0, p;
+    km_index c = 0, p;
     /* Four rows a pass, so that loading and storing `out` is not the bottleneck. */
     for (; c + 4 <= count; c += 4) {
         const float *r0 = sources + indices[c] * width, *r1 = sources + indices[c + 1] * width;
@@ -40,12 +29,12 @@ static void km_add_rows(float *__restrict out, const float *sources, ptrdiff_t w
  * `stride` is k rounded up to a multiple of 4 and `pivot_row` holds that many numbers. Rows are
  * updated in whole groups of 4, which spills harmlessly into the upper triangle. LAPACK's potrf
  * and potri spend most of their time on call overhead at these sizes. */
-KM_LATENT_CLONES
-static double km_sweep(double *__restrict a, double *__restrict pivot_row, ptrdiff_t k,
-                       ptrdiff_t stride)
+KM_KERNEL(double, sweep,
+          (double *__restrict a, double *__restrict pivot_row, km_index k,
+           km_index stride))
 {
     double log_determinant = 0;
-    ptrdiff_t p, i, j, lane;
+    km_index p, i, j, lane;
     for (p = 0; p < k; p++) {
         const double pivot = a[p * stride + p], reciprocal = 1 / pivot;
         if (!(pivot > 0))
@@ -66,5 +55,3 @@ static double km_sweep(double *__restrict a, double *__restrict pivot_row, ptrdi
     }
     return log_determinant;
 }
-
-#endif

@@ -6,39 +6,31 @@ are doubled, so that the average rank of a tie is whole and every sum is exact.
 
 import numpy as np
 
-from cloned cimport cloned_void
+cimport dispatch  # no-cython-lint
 from cython cimport floating
 from cython.parallel cimport prange, threadid
 from libc.math cimport NAN, sqrt
-from libc.stdint cimport int16_t, uint8_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int16_t, uint8_t
 
 
-cdef enum:
-    LANES = 8  # rows that one row is ranked against at once
-    PAIRS = LANES * LANES
+cdef extern from "pairwise_ranks_loops.h" nogil:
+    enum:
+        LANES, PAIRS
+    ctypedef union Lanes "km_lanes":
+        pass
+    ctypedef struct Side "km_side":
+        const int16_t* order
+        const int16_t* ends
+        Py_ssize_t n
+    ctypedef struct Sums "km_sums":
+        double products[PAIRS]
+        double row_ties[PAIRS]
+        double column_ties[PAIRS]
+        double counts[PAIRS]
+    void sum_block "KM_BEST(sum_block)"(Side, Side, Py_ssize_t, Lanes*, Sums*)
+
 
 MOST_FEATURES = 16383  # for a doubled rank to fit 16 bits
-
-
-# No count overflows its lane, so adding words adds four lanes at once on any CPU.
-cdef union Lanes:
-    int16_t each[LANES]
-    uint64_t words[2]
-
-
-# A few consecutive dense rows.
-cdef struct Side:
-    const int16_t* order  # the features by rising value, missing ones last
-    const int16_t* ends  # for each place in that order, where its tie ends; 0 if it is missing
-    Py_ssize_t n
-
-
-cdef struct Sums:
-    double products[PAIRS]
-    double row_ties[PAIRS]
-    double column_ties[PAIRS]
-    double counts[PAIRS]
 
 
 cdef inline double correlation(double xy, double xx, double yy) noexcept nogil:
@@ -46,91 +38,6 @@ cdef inline double correlation(double xy, double xx, double yy) noexcept nogil:
         return NAN
     cdef double value = xy / sqrt(xx * yy)
     return 1 if value > 1 else -1 if value < -1 else value
-
-
-cdef inline void mark_seen(Side side, Py_ssize_t p, Lanes* seen) noexcept nogil:
-    """Set each feature's lane to 2 where that row observes it, and to 0 elsewhere."""
-    cdef Py_ssize_t row, place
-    memset(seen, 0, p * sizeof(Lanes))
-    for row in range(side.n):
-        for place in range(row * p, row * p + p):
-            seen[side.order[place]].each[row] = 2 * (side.ends[place] > 0)
-
-
-cdef inline void rank_row(
-    const int16_t* order, const int16_t* ends, Py_ssize_t p, const Lanes* seen, Lanes* ranks,
-    double* ties, double* counts,
-) noexcept nogil:
-    """Write twice the rank less one against each lane, and 0 where the row itself is missing.
-
-    `ranks` has a stride of LANES. `ties` receives the sum of size^3 - size over the ties.
-    """
-    cdef Lanes below, tied
-    cdef Py_ssize_t start = 0, stop, place, feature, lane
-    cdef uint64_t low = 0, high = 0, size
-    cdef uint64_t cubes[LANES]
-    for lane in range(LANES):
-        cubes[lane] = 0
-    while start < p and ends[start]:
-        stop, feature = ends[start], order[start]
-        if stop == start + 1:
-            tied = seen[feature]
-            ranks[feature * LANES].words[0] = low + (tied.words[0] >> 1)
-            ranks[feature * LANES].words[1] = high + (tied.words[1] >> 1)
-            low, high, start = low + tied.words[0], high + tied.words[1], start + 1
-            continue
-        tied.words[0] = tied.words[1] = 0
-        for place in range(start, stop):
-            tied.words[0] += seen[order[place]].words[0]
-            tied.words[1] += seen[order[place]].words[1]
-        for place in range(start, stop):
-            ranks[order[place] * LANES].words[0] = low + (tied.words[0] >> 1)
-            ranks[order[place] * LANES].words[1] = high + (tied.words[1] >> 1)
-        for lane in range(LANES):
-            size = tied.each[lane] >> 1
-            cubes[lane] += size * size * size - size
-        low, high, start = low + tied.words[0], high + tied.words[1], stop
-    for place in range(start, p):
-        memset(ranks + order[place] * LANES, 0, sizeof(Lanes))
-    below.words[0], below.words[1] = low, high
-    for lane in range(LANES):
-        ties[lane], counts[lane] = cubes[lane], below.each[lane] >> 1
-
-
-cdef cloned_void sum_block(
-    Side rows, Side columns, Py_ssize_t p, Lanes* scratch, Sums* sums
-) noexcept nogil:
-    """The column ties come out by column and row; the other sums by row and column."""
-    cdef Lanes* seen = scratch
-    cdef Lanes* down = scratch + p
-    cdef Lanes* across = down + p * LANES
-    cdef int16_t straight[PAIRS]
-    cdef int16_t turned[PAIRS]
-    cdef double products[PAIRS]
-    cdef Py_ssize_t i, j, feature
-    mark_seen(rows, p, seen)
-    for j in range(columns.n):
-        rank_row(
-            columns.order + j * p, columns.ends + j * p, p, seen, across + j,
-            sums.column_ties + j * LANES, sums.counts,
-        )
-    mark_seen(columns, p, seen)
-    for i in range(rows.n):
-        rank_row(
-            rows.order + i * p, rows.ends + i * p, p, seen, down + i,
-            sums.row_ties + i * LANES, sums.counts + i * LANES,
-        )
-    for i in range(PAIRS):
-        products[i] = 0
-    for feature in range(p):
-        memcpy(straight, across + feature * LANES, sizeof(straight))
-        for i in range(LANES):
-            for j in range(LANES):
-                turned[i * LANES + j] = straight[j * LANES + i]
-        memcpy(straight, down + feature * LANES, sizeof(straight))
-        for i in range(PAIRS):
-            products[i] += <int>straight[i] * <int>turned[i]
-    memcpy(sums.products, products, sizeof(products))
 
 
 cdef void fill_block(

@@ -4,8 +4,13 @@ from cython.parallel cimport prange
 from libc.math cimport INFINITY, isnan
 
 from blas cimport gemm
-from cloned cimport cloned_void
+cimport dispatch  # no-cython-lint
 from kernmend.cython_api cimport clip
+
+
+cdef extern from "tile_passes_loops.h" nogil:
+    void summarise_row "KM_BEST(summarise_row)"(const floating*, Py_ssize_t, double*, int*)
+    void replace_in_row "KM_BEST(replace_in_row)"(floating*, Py_ssize_t, floating)
 
 
 cdef inline int leading(const floating[:, :] a) noexcept nogil:
@@ -48,44 +53,6 @@ def transpose_into(const floating[:, :] tile, floating[:, :] out, bint lower_onl
                     out[i, j] = tile[j, i]
 
 
-cdef enum:
-    LANES = 64
-
-
-cdef cloned_void summarise_row(
-    const floating* row, Py_ssize_t size, double* out, int* unknown
-) noexcept nogil:
-    cdef double sums[LANES]
-    cdef double squares[LANES]
-    cdef floating low[LANES]
-    cdef floating high[LANES]
-    cdef floating value, known, zero = 0
-    cdef Py_ssize_t part, j
-    cdef int count = 0
-    for j in range(LANES):
-        sums[j], squares[j], low[j], high[j] = 0, 0, INFINITY, -INFINITY
-    for part in range((size + LANES - 1) // LANES):
-        for j in range(min(LANES, size - part * LANES)):
-            value = row[part * LANES + j]
-            known = value if value == value else zero
-            count += value != value
-            sums[j] += known
-            squares[j] += <double>known * known
-            low[j] = value if value < low[j] else low[j]
-            high[j] = value if value > high[j] else high[j]
-    part = LANES
-    while part > 1:
-        part //= 2
-        for j in range(part):
-            sums[j] += sums[j + part]
-            squares[j] += squares[j + part]
-            low[j] = low[j + part] if low[j + part] < low[j] else low[j]
-            high[j] = high[j + part] if high[j + part] > high[j] else high[j]
-    out[0], out[1], out[2], out[3], out[4] = sums[0], squares[0], low[0], high[0], count
-    for j in range(size if count else 0):
-        unknown[j] += row[j] != row[j]
-
-
 def summarise_rows(
     const floating[:, :] tile,  # IN
     double[:, ::1] out,  # OUT, per row: sum, sum of squares, least, greatest, and count of NaN
@@ -96,12 +63,6 @@ def summarise_rows(
     for part in prange(n_threads, nogil=True, num_threads=n_threads, schedule="static"):
         for i in range(part * n // n_threads, (part + 1) * n // n_threads):
             summarise_row(&tile[i, 0], tile.shape[1], &out[i, 0], &unknown[part, 0])
-
-
-cdef cloned_void replace_in_row(floating* row, Py_ssize_t size, floating value) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(size):
-        row[j] = row[j] if row[j] == row[j] else value
 
 
 def replace_nan(floating[:, :] tile, double value):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport dispatch  # no-cython-lint
 from cython cimport floating
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, uint8_t, uint32_t
@@ -11,9 +12,8 @@ from pair_formulas cimport INNER, Rule, check_code, needs_count
 cdef extern from "popcount.h" nogil:
     enum:
         PANEL "KM_PANEL"
-    int km_best_level()
-    void km_count(int, const uint32_t*, Py_ssize_t, const uint8_t*, int32_t*)
-    void km_transpose(int, const int32_t*, int32_t*)
+    void count_row "KM_BEST(count_row)"(const uint32_t*, Py_ssize_t, const uint8_t*, int32_t*)
+    void transpose_counts "KM_BEST(transpose_counts)"(const int32_t*, int32_t*)
 
 
 cdef extern from "count_formulas.h" nogil:
@@ -22,13 +22,10 @@ cdef extern from "count_formulas.h" nogil:
         const int32_t* left
         const int32_t* right
         const int32_t* shared
-    void km_finish_floats(int, const Rule*, Counts, int, float*)
-    void km_finish_doubles(int, const Rule*, Counts, int, double*)
+    void finish_counts "KM_BEST(finish_counts)"(const Rule*, Counts, int, floating*)
 
 
 PANEL_ROWS = PANEL
-# The instruction sets that this CPU has, slowest first.
-LEVELS = ("portable", "ssse3", "avx2")[: km_best_level() + 1]
 
 
 cdef struct Bits:
@@ -40,7 +37,6 @@ cdef struct Bits:
 
 cdef struct Job:
     Rule rule
-    int level
     Bits ones, seen
     Py_ssize_t top, bottom, left, right
 
@@ -53,14 +49,13 @@ cdef Bits bits_of(
 
 
 cdef inline void count_rows(
-    int level, const Bits* listed, Py_ssize_t start, Py_ssize_t stop,
+    const Bits* listed, Py_ssize_t start, Py_ssize_t stop,
     const Bits* packed, Py_ssize_t panel, int32_t* counts,
 ) noexcept nogil:
     """Count rows start:stop of `listed`, which lie in one panel, against a panel of `packed`."""
     cdef Py_ssize_t i
     for i in range(start, stop):
-        km_count(
-            level,
+        count_row(
             listed.entries + listed.starts[i],
             listed.starts[i + 1] - listed.starts[i],
             packed.panels + panel * packed.panel_size,
@@ -85,31 +80,26 @@ cdef void fill_block(
     cdef floating* row
     if job.rule.metric != INNER:
         # Ones are rarer than observed cells, so it pays to list the columns' ones and transpose.
-        count_rows(job.level, &job.ones, start, stop, &job.seen, row_panel, both)
-        km_transpose(job.level, both, right)
-        count_rows(job.level, &job.ones, top, bottom, &job.seen, column_panel, left)
+        count_rows(&job.ones, start, stop, &job.seen, row_panel, both)
+        transpose_counts(both, right)
+        count_rows(&job.ones, top, bottom, &job.seen, column_panel, left)
     if needs_count(&job.rule):
-        count_rows(job.level, &job.seen, top, bottom, &job.seen, column_panel, shared)
-    count_rows(job.level, &job.ones, top, bottom, &job.ones, column_panel, both)
+        count_rows(&job.seen, top, bottom, &job.seen, column_panel, shared)
+    count_rows(&job.ones, top, bottom, &job.ones, column_panel, both)
     for i in range(top, bottom):
         at = i % PANEL * PANEL + start % PANEL
         counts = Counts(both + at, left + at, right + at, shared + at)
         row = &out[i - job.top, start - job.left]
-        if floating is float:
-            km_finish_floats(job.level, &job.rule, counts, <int>(stop - start), row)
-        else:
-            km_finish_doubles(job.level, &job.rule, counts, <int>(stop - start), row)
+        finish_counts(&job.rule, counts, <int>(stop - start), row)
 
 
 def fill_tile(
-    Rule rule, ones, seen, Py_ssize_t top, Py_ssize_t left, floating[:, :] out, str level,
-    int n_threads,
+    Rule rule, ones, seen, Py_ssize_t top, Py_ssize_t left, floating[:, :] out, int n_threads
 ):
     """Write the tile whose first entry is (top, left). `ones` and `seen` are `PackedBits`."""
     check_code(&rule)
     cdef Job job = Job(
         rule,
-        LEVELS.index(level),
         bits_of(ones.panels, ones.entries, ones.starts),
         bits_of(seen.panels, seen.entries, seen.starts),
         top,

@@ -1,10 +1,16 @@
 """Row by row work on n x k factors. Sums are kept per row, so thread counts do not matter."""
 from cython cimport floating
 from cython.parallel cimport prange
-from libc.math cimport fabs, sqrt
+from libc.math cimport sqrt
 
-from cloned cimport cloned_void
+cimport dispatch  # no-cython-lint
 from vectors cimport axpy, dot
+
+
+cdef extern from "factors_loops.h" nogil:
+    void place_row "KM_BEST(place_row)"(
+        floating*, const floating*, double, floating*, Py_ssize_t, double*
+    )
 
 
 def row_dots(const floating[:, ::1] a, const floating[:, ::1] b, double[::1] out, int n_threads):
@@ -116,34 +122,6 @@ def retract(
         combine(&factor[i, 0], <floating>length, &direction[i, 0], &out[i, 0], k)
         if radius[i] >= 0:
             set_length(&out[i, 0], radius[i], k)
-
-
-cdef cloned_void place_row(
-    floating* row, const floating* weights, double radius, floating* terms, Py_ssize_t k,
-    double* shift,
-) noexcept nogil:
-    """`terms` has room for 2 k numbers."""
-    cdef floating* slopes = terms + k
-    cdef floating mu = 0, inverse
-    cdef double squares
-    cdef Py_ssize_t j
-    if radius > 0:  # start where no single term is too long
-        for j in range(k):
-            inverse = <floating>(fabs(row[j]) / radius) - weights[j]
-            mu = inverse if inverse > mu else mu
-    for _ in range(40):
-        for j in range(k):
-            inverse = 1 / (weights[j] + mu)
-            terms[j] = row[j] * inverse
-            slopes[j] = terms[j] * inverse
-        squares = dot(terms, terms, k)
-        if radius <= 0 or not squares > 1.001 * radius * radius:
-            break
-        # Newton's method on 1 / |v|, which is concave in mu: the steps never overshoot.
-        mu += <floating>(squares / dot(terms, slopes, k) * (sqrt(squares) / radius - 1))
-    for j in range(k):
-        row[j] = terms[j] if radius != 0 else 0
-    shift[0] = mu
 
 
 def place_rows(

@@ -1,0 +1,2 @@
+# A position in PATHS, shared by all compiled modules.
+cdef int path "km_path"
