@@ -32,6 +32,14 @@ def assert_same(result, expected):
 
 
 @pytest.mark.long
+def test_eigenpairs_come_from_products_on_the_cluster(client):
+    result = km.calibrate(A, client=client, **BRIEF)
+    values, vectors = result.eigenpairs(2)
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(result.matrix)[:-3:-1])
+    np.testing.assert_allclose(result.matrix @ vectors, vectors * values, atol=1e-7)
+
+
+@pytest.mark.long
 def test_factored_agrees_and_outlives_its_client(own_client, tmp_path):
     X = binary_table(200, dtype=np.float32)[0]
     result = km.affinity(X, "jaccard", client=own_client)

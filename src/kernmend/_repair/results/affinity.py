@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy.sparse.linalg import LinearOperator
 
 from kernmend._core.errors import import_optional
 from kernmend._core.matrices import scans, spectrum
@@ -16,6 +17,12 @@ from kernmend._core.matrices.survey import survey
 from kernmend._core.memory import require_memory
 from kernmend._core.options import check_integer
 from kernmend._core.progress import Step
+from kernmend._repair.results.products import (
+    FactorProduct,
+    SymmetricOperator,
+    is_unclipped,
+    leading_eigenpairs,
+)
 from kernmend._repair.results.saving import RECORDED, save_affinity
 from kernmend._search import ranking
 from kernmend._tables.containers import Labels, build_container
@@ -89,6 +96,7 @@ class Affinity:
         start: TileSource | None = None,
         unit: float = 1.0,
         measure_now: bool = False,
+        unclipped: bool = False,
     ) -> None:
         self.method, self.labels, self.gamma, self.n_undefined = method, labels, gamma, n_undefined
         self.factor, self.extra_diagonal = factor, extra_diagonal
@@ -97,6 +105,7 @@ class Affinity:
         self.gain, self.gain_certified = None if gain is None else float(gain), gain_certified
         self._store, self._container, self._is_psd = store, container, is_psd
         self._start, self._unit = start, unit
+        self._is_unclipped = unclipped or is_unclipped(store)
         self._band: tuple[slice, np.ndarray] | None = None
         # The caller may change an array of theirs later, so the distance from it cannot wait.
         self._distance = self._measure() if measure_now else None
@@ -127,13 +136,13 @@ class Affinity:
             self._distance = self._measure()
         return self._distance
 
-    @property
+    @cached_property
     def is_psd(self) -> bool:
         """Whether it is positive semi-definite to rounding; tested if nothing was promised."""
-        if self._is_psd is None:
-            corner = self.rows(0, min(self._store.n, 1024))[:, :1024]
-            self._is_psd = spectrum.is_psd(corner) and spectrum.is_psd(self.matrix)
-        return self._is_psd
+        if self._is_psd is not None:
+            return self._is_psd
+        corner = self.rows(0, min(self._store.n, 1024))[:, :1024]
+        return spectrum.is_psd(corner) and spectrum.is_psd(self.matrix)
 
     @cached_property
     def min_eigenvalue(self) -> float:
@@ -192,6 +201,29 @@ class Affinity:
         k = check_integer("k", k, 1, self._store.n - 1)
         return ranking.largest_per_row(self._store, k, self.no_evidence)
 
+    def operator(self) -> LinearOperator:
+        """Return the matrix as an operator for SciPy's iterative solvers, without building it.
+
+        A product takes time linear in the rows where there is a `factor`. If bounds may have
+        clipped entries, one pass over all comes first. Without a factor each product reads or
+        computes every entry, so multiply many vectors at once.
+        """
+        return self._operator()
+
+    def eigenpairs(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the k largest eigenvalues, largest first, and their unit vectors as columns.
+
+        It works through `operator`. Each residual `|A v - value v|` is at most 1e-10 of the
+        matrix's norm, or 2e-6 in float32. A vector's first large entry is positive.
+        """
+        k = check_integer("k", k, 1, self._store.n)
+        # Beyond a factor's rank, the vectors lie near the axes with the largest extra diagonal.
+        is_beyond = self.factor is not None and k > self.factor.shape[1]
+        extra = (
+            self.extra_diagonal if is_beyond and self.extra_diagonal is not None else np.empty(0)
+        )
+        return leading_eigenpairs(self._operator(), k, np.argsort(-extra, kind="stable")[:k])
+
     def distances(self) -> np.ndarray:
         """Return `sqrt(X_ii + X_jj - 2 X_ij)`, which is Euclidean if the matrix is PSD."""
         n, copies = self._store.n, 2 - isinstance(self._store, DenseMatrix)
@@ -232,7 +264,7 @@ class Affinity:
         in .csv and .tsv, so that a spreadsheet keeps it as text. Without, it gets a warning.
         """
         own = vars(self)
-        record = {name: own.get(name, own.get(f"_{name}")) for name in RECORDED}
+        record = {name: own.get(f"_{name}", own.get(name)) for name in RECORDED}
         record["no_evidence"] = self.no_evidence.tolist()
         save_affinity(
             path,
@@ -267,6 +299,20 @@ class Affinity:
             parts.append(f"{self.n_undefined:,} undefined pairs")
         return f"Affinity({', '.join(parts)})"
 
+    @cached_property
+    def _factor_product(self) -> FactorProduct | None:
+        if self.factor is None or self.extra_diagonal is None:
+            return None
+        return FactorProduct.of(self._store, self.factor, self.extra_diagonal, self._is_unclipped)
+
+    def _operator(self) -> SymmetricOperator:
+        if self.factor is None and self._has_undefined():
+            raise ValueError(
+                "some pairs are undefined (NaN), so the matrix has no products or eigenvalues; "
+                "compute it with estimator='auto', or repair it with `calibrate`"
+            )
+        return SymmetricOperator(self._store, self._factor_product)
+
     def _has_undefined(self) -> bool:
         if self.method == "loaded":  # its file does not say
             return survey(self._store).n_unknown > 0
@@ -274,6 +320,8 @@ class Affinity:
 
     def _known_psd(self) -> bool | None:
         """Like `is_psd`, but None for a result that promised nothing and passes no quick test."""
+        if "is_psd" in vars(self):
+            return self.is_psd
         if self._is_psd is None and self._store.n <= _QUICKLY_TESTED:
             return spectrum.is_psd(self.rows(0, self._store.n)) or None
         return self._is_psd

@@ -12,6 +12,7 @@ from kernmend._core.matrices.sources import FactorSource
 from kernmend._core.matrices.spectrum import has_cholesky
 from kernmend._core.matrices.survey import Survey
 from kernmend._repair.results.affinity import Affinity
+from kernmend._repair.results.products import is_unclipped
 from kernmend._repair.solving.backend import Backend
 from kernmend._repair.solving.run import Solution, SolverRun
 from kernmend._repair.statement.box import Box
@@ -33,7 +34,7 @@ class Outcome:
         """Warn if the solver fell short, and write the result over the input if that was asked."""
         estimate, problem, run = self.estimate, self.problem, self.run
         store = _result_matrix(solution, problem.user_box, run.n_threads)
-        converged = solution.error <= run.tol
+        converged, unclipped = solution.error <= run.tol, is_unclipped(store)
         if self.constraints.min_eigenvalue and is_dense and not has_cholesky(store.to_dense()):
             converged, solution.is_psd = False, None
             solution.obstacle = "Cholesky fails on the result; raise min_eigenvalue or max_iter"
@@ -68,6 +69,7 @@ class Outcome:
             start=None if estimate.overwrite else start,
             unit=1 / problem.scale,
             measure_now=estimate.origin is None,
+            unclipped=unclipped,
         )
 
 
