@@ -19,7 +19,9 @@ def write_text(stream: IO[bytes], output: Output, delimiter: str, escape_formula
     )
     asides = output.original.asides if output.original else {}
     spelled = {at: [row.spelled() for row in rows] for at, rows in asides.items()}
-    write_delimited(stream, output.names, panels, delimiter, escape_formulas, _spell_rows, spelled)
+    write_delimited(
+        stream, output.names, panels, delimiter, escape_formulas, _spell_rows, spelled, warns=False
+    )
 
 
 def _spell_rows(part: np.ndarray, delimiter: str) -> list[str]:
