@@ -25,7 +25,11 @@ distances = np.pad(found.distances, ((0, 0), (1, 0)))
 mapper = umap.UMAP(n_neighbors=15, precomputed_knn=(indices, distances), random_state=0)
 filled = np.where(np.isnan(adata.X), np.nanmean(adata.X, axis=0), adata.X)
 adata.obsm["X_umap"] = mapper.fit_transform(filled)
-adata.uns["neighbors"] = {"connectivities_key": "connectivities", "distances_key": "distances"}
+adata.uns["neighbors"] = {
+    "connectivities_key": "connectivities",
+    "distances_key": "distances",
+    "params": {"n_neighbors": 15, "method": "umap", "metric": "euclidean"},  # read by sc.tl.umap
+}
 adata.obsp["connectivities"] = mapper.graph_
 
 print("How often the nearest points in the map show the same digit")

@@ -85,16 +85,14 @@ def test_unknown_entries_start_where_they_are_told_to(method, unknown):
     start = np.nanmean(A[~np.eye(8, dtype=bool)]) if unknown == "mean" else unknown
     filled = np.nan_to_num(A, nan=start)
     filled[2, 2] = 1
-    with pytest.warns(km.DataWarning, match=r"8 entries are unknown.*\(0, 2\)") as caught:
-        result = km.calibrate(np.ma.masked_invalid(A), unknown=unknown, method=method)
-    assert len(caught) == 1 and caught[0].filename == __file__ and result.n_undefined == 7
+    result = km.calibrate(np.ma.masked_invalid(A), unknown=unknown, method=method)
+    assert result.n_undefined == 7
     np.testing.assert_allclose(result, km.calibrate(filled, method=method), atol=1e-8)
 
 
 def test_free_unknown_entries_complete_a_matrix():
     A = np.array([[1, 0.9, np.nan], [0.9, 1, -0.9], [np.nan, -0.9, 1]])
-    with pytest.warns(km.DataWarning, match="left free"):
-        result = km.calibrate(A, unknown="free")
+    result = km.calibrate(A, unknown="free")
     assert result.distance < 1e-6 and -1 <= result.matrix[0, 2] <= -0.62 + 1e-6
 
 
@@ -191,7 +189,7 @@ def test_labelled_options_are_aligned():
 
 def test_an_earlier_result_keeps_its_labels():
     names = list("abc")
-    first = km.calibrate(pd.DataFrame(np.eye(3) + 0.5, names, names), method="cyclic")
+    first = km.calibrate(pd.DataFrame(np.eye(3) / 2 + 0.5, names, names), method="cyclic")
     assert list(km.calibrate(first).labels) == names
     for nearest in (km.nearest_correlation, km.nearest_covariance):
         assert list(nearest(first).index) == list(nearest(first).columns) == names

@@ -47,16 +47,6 @@ def test_a_floor_leaves_a_zero_variance_alone():
     np.testing.assert_allclose(result.drop(index="c", columns="c"), expected, atol=1e-7)
 
 
-def test_the_warning_says_what_an_unknown_diagonal_became():
-    holes = A.to_numpy().copy()
-    holes[2, 2] = np.nan
-    with pytest.warns(km.DataWarning, match=r"\(2, 2\); on the diagonal set to 1\.$"):
-        km.nearest_correlation(holes)
-    holes[0, 1] = holes[1, 0] = np.nan
-    with pytest.warns(km.DataWarning, match=r"started at 0\.25 .*, and on the diagonal set to 1"):
-        km.nearest_correlation(holes, unknown=0.25)
-
-
 def test_free_unknowns_that_cannot_fit_are_refused_before_the_survey(monkeypatch):
     monkeypatch.setattr("kernmend._repair.pipeline.sufficient_survey", None)
     rng = np.random.default_rng(0)

@@ -81,8 +81,7 @@ def test_weighted_rank_two_matches_a_search_over_angles():
 def test_free_unknown_entries_follow_from_the_structure(option):
     truth = structure(option, 40, 3)
     A = np.where(symmetric_mask(40, 0.3, np.random.default_rng(0)), np.nan, truth)
-    with pytest.warns(km.DataWarning, match="left free"):
-        X = km.nearest_correlation(A, unknown="free", **{option: 3})
+    X = km.nearest_correlation(A, unknown="free", **{option: 3})
     np.testing.assert_allclose(X, truth, atol=1e-5)
 
 

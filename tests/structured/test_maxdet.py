@@ -1,5 +1,3 @@
-import warnings
-
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -9,7 +7,7 @@ from calibration_cases import correlation, noisy, symmetric_mask
 import kernmend as km
 from kernmend._repair.structured.chordal import chordal_stages
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*unknown \\(NaN:kernmend.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::kernmend.DataWarning")
 
 N = 12
 GAP = np.abs(np.subtract.outer(np.arange(N), np.arange(N)))
@@ -46,9 +44,7 @@ def oracle(A, lower=-1, upper=1):
 
 def completed(A, **options):
     """Fails if the known entries are said to need a repair."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "no valid completion")
-        return km.nearest_correlation(A, unknown="maxdet", **options)
+    return km.nearest_correlation(A, unknown="maxdet", **options)
 
 
 def assert_keeps_known(X, A):
@@ -85,8 +81,7 @@ def test_known_entries_stay_where_only_a_singular_completion_exists(pattern, dty
 @pytest.mark.parametrize("pattern", ["block", "scattered"])
 def test_known_entries_that_fit_no_valid_matrix_are_repaired_first(pattern):
     A = np.where(PATTERNS[pattern], np.nan, noisy(N, noise=0.6)[0])
-    with pytest.warns(km.DataWarning, match="repaired first"):
-        result = km.calibrate(A, unknown="maxdet")
+    result = km.calibrate(A, unknown="maxdet")
     free = km.calibrate(A, unknown="free")
     assert np.abs(result.matrix - free.matrix)[~np.isnan(A)].max() < 1e-4
     assert result.converged
@@ -103,8 +98,7 @@ def test_a_cycle_can_be_impossible_though_every_known_pair_is_valid():
             [-0.9, np.nan, 0.9, 1],
         ]
     )
-    with pytest.warns(km.DataWarning, match="repaired first"):
-        X = km.nearest_correlation(A, unknown="maxdet")
+    X = km.nearest_correlation(A, unknown="maxdet")
     np.testing.assert_allclose(X[0], [1, 0.5**0.5, 0, -(0.5**0.5)], atol=1e-4)
 
 
@@ -112,8 +106,7 @@ def test_fixed_entries_outlast_the_repair():
     A, fixed = np.where(CHORDAL["block"], np.nan, noisy(N, noise=0.6)[0]), GAP < 0
     A[4, 5] = A[5, 4] = 0.8
     fixed[4, 5] = True
-    with pytest.warns(km.DataWarning, match="repaired first"):
-        X = km.nearest_correlation(A, unknown="maxdet", fixed=fixed, min_eigenvalue=0.05)
+    X = km.nearest_correlation(A, unknown="maxdet", fixed=fixed, min_eigenvalue=0.05)
     assert X[4, 5] == 0.8
     assert np.linalg.eigvalsh(X)[0] > 0.05 - 1e-9
 
@@ -147,8 +140,7 @@ def test_many_bounds_bind_only_where_the_inverse_presses_on_them():
 
 def test_known_entries_beyond_a_bound_are_only_clipped_if_that_is_enough():
     A = np.where(CHORDAL["band"], np.nan, 0.5**GAP)
-    with pytest.warns(km.DataWarning, match="moved to their bounds, each by at most 0.1"):
-        X = completed(A, upper=0.4)
+    X = completed(A, upper=0.4)
     np.testing.assert_allclose(X, completed(np.where(GAP == 1, 0.4, A)), atol=1e-12)
 
 
@@ -195,8 +187,7 @@ def test_a_complete_matrix_is_repaired_as_usual():
 
 
 def test_running_out_of_iterations_leaves_a_valid_matrix():
-    with pytest.warns(km.ConvergenceWarning), warnings.catch_warnings():
-        warnings.filterwarnings("error", "no valid completion")
+    with pytest.warns(km.ConvergenceWarning):
         result = km.calibrate(hidden(OTHER["scattered"], ridge=0.01), unknown="maxdet", max_iter=2)
     assert not result.converged
     assert km.diagnose(result).is_psd

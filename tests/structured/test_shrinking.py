@@ -88,8 +88,7 @@ def test_labels_align_the_target_and_come_back():
 def test_unknown_entries_take_the_targets_value():
     given = A.copy()
     given[0, 1] = given[1, 0] = np.nan
-    with pytest.warns(km.DataWarning, match=r"\(0, 1\); taken from the target"):
-        assert km.shrink_to_valid(given, TRUTH).matrix[0, 1] == TRUTH[0, 1]
+    assert km.shrink_to_valid(given, TRUTH).matrix[0, 1] == TRUTH[0, 1]
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,7 @@ def test_a_variable_that_has_not_started_stays_unknown_in_covariances(options):
     table = returns().fillna(0)
     table.iloc[:12, 1] = np.nan
     frame = table.rolling(8).cov()
-    with pytest.warns(km.DataWarning, match=r"2020-01-08.* 11 more\).*\('b', 'b'\) is unknown"):
-        pd.testing.assert_frame_equal(km.nearest_covariance(frame, **options), frame)
+    pd.testing.assert_frame_equal(km.nearest_covariance(frame, **options), frame)
 
 
 def test_groups_and_columns_of_several_levels():
@@ -94,15 +93,12 @@ def test_groups_and_columns_of_several_levels():
 
 
 @BOTH
-@pytest.mark.parametrize("unknown", ["mean", 0.3, "maxdet"])
-def test_unknown_entries_are_treated_as_in_one_matrix_with_one_warning(repair, unknown):
+@pytest.mark.parametrize("unknown", ["auto", "mean", 0.3, "maxdet"])
+def test_unknown_entries_are_treated_as_in_one_matrix(repair, unknown):
     stack = (invalid_stack(5, 6) + np.eye(6)) / 2
     stack[2:, 0, 3] = stack[2:, 3, 0] = stack[0, 1, 2] = np.nan
-    with pytest.warns(km.DataWarning, match=r"matrix 2 of the stack \(and in 2 more\)") as caught:
-        found = repair(stack, unknown=unknown)
-    assert len(caught) == 1
-    with pytest.warns(km.DataWarning):
-        np.testing.assert_allclose(found, in_a_loop(repair, stack, unknown=unknown), atol=1e-7)
+    found = repair(stack, unknown=unknown)
+    np.testing.assert_allclose(found, in_a_loop(repair, stack, unknown=unknown), atol=1e-7)
 
 
 @pytest.mark.parametrize("options", [{"lower": 0}, {"rank": 2}, {"method": "dykstra"}])
@@ -177,12 +173,12 @@ def test_too_few_iterations_give_one_warning_and_valid_matrices():
     assert np.linalg.eigvalsh(found).min() > -1e-13
 
 
-def test_covariances_given_as_correlations_are_pointed_out():
-    with pytest.warns(km.DataWarning, match="nearest_covariance"):
+def test_covariances_given_as_correlations_are_refused():
+    with pytest.raises(ValueError, match="nearest_covariance"):
         km.nearest_correlation(np.array([[[0.04, 0.018], [0.018, 0.01]]] * 3))
 
 
-@pytest.mark.filterwarnings("ignore:.*unknown:kernmend.DataWarning", "error:.*is zero")
+@pytest.mark.filterwarnings("error:.*is zero")
 @pytest.mark.parametrize("variance", [np.nan, 0])
 @pytest.mark.parametrize("options", [{}, {"method": "dykstra"}, {"lower": 0.1}, {"rank": 2}])
 def test_a_variable_without_variance_plays_no_part(variance, options):
@@ -221,7 +217,7 @@ def test_frames_in_a_list_are_matched_to_options_by_their_own_labels():
 def test_a_code_for_unknown_entries_is_noticed(repair):
     stack = invalid_stack(4, 5) * (1 if repair is km.nearest_correlation else 0.3)
     stack[2, 0, 1] = stack[2, 1, 0] = -999
-    with pytest.warns(km.DataWarning, match="matrix 2 .*-999"):
+    with pytest.raises(ValueError, match=r"matrix 2 .*-999"):
         repair(stack)
 
 

@@ -40,6 +40,7 @@ def convex_bicluster(
     tol: float = 1e-6,
     n_neighbors: int = 7,
     max_iter: int = 1000,
+    check_input: bool = True,
     n_threads: int | None = None,
     callback: Callback | None = None,
     progress: bool = False,
@@ -65,6 +66,8 @@ def convex_bicluster(
         The neighbours per node in a default graph.
     max_iter : int, default 1000
         The most rounds of the solver.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as -99.99 for a missing cell.
     n_threads : int, optional
         By default, all that this process may use. It does not change the result.
     callback : callable, optional
@@ -102,7 +105,9 @@ def convex_bicluster(
     (3, 2, True)
     """
     check_choice("solver", solver, get_args(ConvexSolver))
-    job = CoClusteringJob(as_table(X), gamma_rows, gamma_columns, tol, max_iter, n_threads)
+    job = CoClusteringJob(
+        as_table(X, check_input=check_input), gamma_rows, gamma_columns, tol, max_iter, n_threads
+    )
     require_complete(job.table)
     with blas_threads(1), job.trace("convex_bicluster", callback, progress) as trace:
         graphs = job.graphs(row_graph, column_graph, n_neighbors, "shared")
@@ -133,6 +138,7 @@ def cocluster(
     graph_from: GraphSource = "em",
     implicit: Implicit = "zero",
     max_iter: int = 1000,
+    check_input: bool = True,
     n_threads: int | None = None,
     callback: Callback | None = None,
     progress: bool = False,
@@ -164,6 +170,8 @@ def cocluster(
         What an absent cell of a sparse matrix means.
     max_iter : int, default 1000
         The most rounds of the solver.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as -99.99 for a missing cell.
     n_threads : int, optional
         By default, all that this process may use. It does not change the result.
     callback : callable, optional
@@ -204,7 +212,12 @@ def cocluster(
     check_choice("solver", solver, get_args(ConcaveSolver))
     check_choice("graph_from", graph_from, GRAPH_SOURCES)
     job = CoClusteringJob(
-        as_table(X, implicit=implicit), gamma_rows, gamma_columns, tol, max_iter, n_threads
+        as_table(X, implicit=implicit, check_input=check_input),
+        gamma_rows,
+        gamma_columns,
+        tol,
+        max_iter,
+        n_threads,
     )
     with blas_threads(1), job.trace("cocluster", callback, progress) as trace:
         graphs = job.graphs(row_graph, column_graph, n_neighbors, graph_from)

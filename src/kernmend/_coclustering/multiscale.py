@@ -174,6 +174,7 @@ def multiscale(
     row_graph: TableLike | None = None,
     column_graph: TableLike | None = None,
     implicit: Implicit = "zero",
+    check_input: bool = True,
     n_threads: int | None = None,
     progress: bool = False,
 ) -> Multiscale:
@@ -199,6 +200,8 @@ def multiscale(
         Symmetric edge weights, to use instead. Only their ratios count.
     implicit : {"zero", "missing"}, default "zero"
         What an absent cell of a sparse matrix means.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as -99.99 for a missing cell.
     n_threads : int, optional
         By default, all that this process may use. It does not change the result.
     progress : bool, default False
@@ -239,7 +242,7 @@ def multiscale(
     n_neighbors, n_threads = check_integer("n_neighbors", n_neighbors), resolve_threads(n_threads)
     if abs(alpha := check_number("alpha", alpha)) > _STEEPEST:
         raise ValueError(f"alpha must be from {-_STEEPEST:g} to {_STEEPEST:g}; got {alpha:g}")
-    table = as_table(X, implicit=implicit)
+    table = as_table(X, implicit=implicit, check_input=check_input)
     given = given_graphs(table, row_graph, column_graph)
     n, p = table.shape
     needed = _BYTES_PER_CELL * (n + 15) * (p + 15)

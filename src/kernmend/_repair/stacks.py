@@ -136,7 +136,7 @@ class StackRepair:
         if not len(known):
             return
         odd = known[np.argsort(away[known])[-1 if self.stack.frame is None else len(known) // 2]]
-        k = int(np.nan_to_num(excess).argmax())
+        k = int(np.where(np.isinf(least) | np.isinf(greatest), 0, np.nan_to_num(excess)).argmax())
         try:
             refuse_coded_entries(diagonals[k], least[k], greatest[k])
             if self.stack.frame is None:

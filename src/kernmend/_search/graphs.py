@@ -78,7 +78,7 @@ def given_graphs(table: Table, rows: Any, columns: Any) -> tuple[Graph | None, G
 
 def as_graph(matrix: Any, n: int, labels: Labels, name: str) -> Graph:
     """Check a symmetric matrix of edge weights between `n` nodes. Its diagonal is ignored."""
-    table = as_table(matrix, dtype=float, keep_sparse=True, name=name, warns=False)
+    table = as_table(matrix, dtype=float, keep_sparse=True, name=name, check_input=False)
     if table.shape != (n, n):
         raise ValueError(f"{name} must be {n} x {n}; got {table.shape[0]} x {table.shape[1]}")
     weights = sparse.csr_array(table.values)

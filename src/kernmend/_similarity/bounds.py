@@ -41,6 +41,7 @@ def affinity_bounds(
     value_range: tuple[float, float] | None = None,
     implicit: Implicit = "zero",
     dtype: DTypeLike | None = None,
+    check_input: bool = True,
     n_threads: int | None = None,
 ) -> tuple[Any, Any]:
     """Bound the affinity that each pair would have if no cell were missing.
@@ -65,6 +66,8 @@ def affinity_bounds(
         What the absent cells of a sparse matrix are.
     dtype : float32 or float64, optional
         By default float32 input stays float32, and anything else gives float64.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as -99.99 for a missing cell.
     n_threads : int, optional
         By default all that are available.
 
@@ -101,6 +104,7 @@ def affinity_bounds(
         between,
         standardize,
         checks_units=False,
+        check_input=check_input,
         dtype=dtype,
         implicit=implicit,
     )

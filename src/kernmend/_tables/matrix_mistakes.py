@@ -68,7 +68,7 @@ def refuse_distances(diagonal: np.ndarray, least: float, greatest: float) -> Non
     """Refuse a matrix with a zero diagonal and no negative entry."""
     is_empty = bool(np.isnan(diagonal).all())  # as tables of correlations leave it too
     largest = np.fmax.reduce(np.abs(diagonal), initial=-least)
-    if largest < _ROUNDING * greatest and not (is_empty and greatest <= _NO_CORRELATION):
+    if largest < _ROUNDING * greatest < np.inf and not (is_empty and greatest <= _NO_CORRELATION):
         _refuse(
             f"The diagonal is {'empty' if is_empty else 'zero'} and no entry is negative, so this "
             "looks like a matrix of distances, not of similarities",

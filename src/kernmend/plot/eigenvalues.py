@@ -73,7 +73,7 @@ def _eigenvalues(matrix: Any, kept: np.ndarray) -> tuple[np.ndarray, float]:
     if len(kept) < np.shape(matrix)[0]:
         matrix = _submatrix(matrix, kept)
     block = np.array(
-        as_table(matrix.matrix if hasattr(matrix, "history") else matrix, warns=False).values
+        as_table(matrix.matrix if hasattr(matrix, "history") else matrix, check_input=False).values
     )
     epsilon, is_unknown = np.finfo(block.dtype).eps, np.isnan(block)
     known = block[~is_unknown & ~np.eye(len(block), dtype=bool)]

@@ -45,7 +45,7 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
     >>> plot.heatmap(X, (km.cluster(X, 3), None)).get_title()
     '1% missing (white)'
     """
-    table = as_table(X, dtype=np.float64)
+    table = as_table(X, dtype=np.float64, check_input=False)
     values = np.ma.masked_invalid(table.values)
     if values.count() == 0:
         raise ValueError("X has no observed cell to draw")

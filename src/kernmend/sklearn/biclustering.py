@@ -35,6 +35,8 @@ class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin,
         The neighbours per node in a default graph.
     max_iter : int, default 1000
         The most rounds of the solver.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as -99.99 for a missing cell.
     n_threads : int, optional
         By default, all that this process may use. It does not change the result.
 
@@ -77,6 +79,7 @@ class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin,
         tol: float = 1e-6,
         n_neighbors: int = 7,
         max_iter: int = 1000,
+        check_input: bool = True,
         n_threads: int | None = None,
     ) -> None:
         self.gamma_rows = gamma_rows
@@ -87,6 +90,7 @@ class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin,
         self.tol = tol
         self.n_neighbors = n_neighbors
         self.max_iter = max_iter
+        self.check_input = check_input
         self.n_threads = n_threads
 
     @unfitted_on_failure

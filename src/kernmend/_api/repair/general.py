@@ -161,7 +161,7 @@ def calibrate(
         lower, upper, diagonal, fixed, weights, unknown, min_eigenvalue, rank, n_factors
     )
     symmetrize, overwrite = check_flag("symmetrize", symmetrize), check_flag("overwrite", overwrite)
-    check_input = check_flag("check_input", check_input) and not isinstance(A, Affinity)
+    check_input = check_flag("check_input", check_input)
     opener = open_matrix if settings.backend is None else settings.backend.open_matrix
     estimate = opener(with_labels(A, settings.limit), symmetrize=symmetrize, overwrite=overwrite)
     return Calibration(estimate, constraints, settings, check_input=check_input).result()
