@@ -1,70 +1,85 @@
-"""The kernels and the factor model against plain NumPy."""
+"""The factor model and its kernels against plain NumPy."""
 
 import numpy as np
 import pytest
 from model_cases import hide, structured
-from scipy import stats
+from scipy import optimize, stats
 
-from kernmend._ext.latent import solve_posteriors
+from kernmend._ext.latent_cells import blend
+from kernmend._ext.runtime import PATHS, current_path, use_path
 from kernmend._models.latent.cells import Cells
-from kernmend._models.latent.factors import FactorModel, unpack
+from kernmend._models.latent.columns import Columns
+from kernmend._models.latent.factors import Factors, Groups
 from kernmend._models.latent.predictor import fit_held_out, fit_predictor
 from kernmend._tables.holdout import Holdout, hide_tenth
 
 
-@pytest.mark.parametrize("width", [1, 7, 900])
-@pytest.mark.parametrize("n_threads", [1, 2])
-def test_sums_are_products_with_the_mask_and_the_values(width, n_threads):
-    X = hide(structured(70, 300), 0.3).astype(np.float32)
-    X[3] = np.nan
-    sources = np.random.default_rng(0).random((300, width))
-    cells = Cells.observed_in(X, n_threads)
-    np.testing.assert_allclose(cells.sum(sources), ~np.isnan(X) @ sources, rtol=1e-5)
-    np.testing.assert_allclose(
-        cells.sum(sources, cells.values), np.nan_to_num(X) @ sources, atol=1e-3
-    )
+@pytest.fixture(params=PATHS)
+def each_path(request):
+    before = current_path()
+    use_path(request.param)
+    yield
+    use_path(before)
 
 
-@pytest.mark.parametrize("k", [1, 4, 5, 19])
-def test_solves_match_the_explicit_inverse(k):
-    rng = np.random.default_rng(k)
-    roots, targets = rng.standard_normal((40, k, 3 * k)), rng.standard_normal((40, k))
-    grams, prior = roots @ roots.transpose(0, 2, 1), np.eye(k) + 0.3
-    weights, noise, logs = rng.random(40) + 1, rng.random(40), np.empty(40)
-    moments = np.ascontiguousarray(grams[:, np.tri(k, dtype=bool)], np.float32)
-    means = targets.astype(np.float32)
-    solve_posteriors(moments, means, prior, weights, noise, logs, 2)
-    for i, system in enumerate(grams + weights[:, None, None] * prior):
-        mean = np.linalg.solve(system, targets[i])
-        second = noise[i] * np.linalg.inv(system) + np.outer(mean, mean)
-        np.testing.assert_allclose(means[i], mean, atol=1e-4)
-        np.testing.assert_allclose(unpack(moments[i]), second, atol=1e-4)
-        assert logs[i] == pytest.approx(np.linalg.slogdet(system)[1], abs=1e-3)
+def known_model(w, noise, centre, covariance):
+    (d, size), precision = w.shape, np.linalg.inv(covariance)
+    model, lower = Factors.blank(1, d, size - 1), np.tri(size, dtype=bool)
+    moments = np.einsum("ja,jb->jab", w, w)[:, lower] / noise[:, None]
+    moments[:, -1] += np.log(noise)
+    shift = np.column_stack([np.eye(size - 1), -centre])
+    prior = shift.T @ precision @ shift
+    prior[-1, -1] += np.linalg.slogdet(covariance)[1]
+    model.loadings[0, :, :size], model.precisions[0] = w, 1 / noise
+    model.moments[0, :, : lower.sum()] = moments
+    model.totals[0], model.score_priors[0, : lower.sum()] = model.moments[0].sum(0), prior[lower]
+    return model
 
 
-def test_an_indefinite_system_is_flagged():
-    moments, means = np.full((1, 1), -5, np.float32), np.ones((1, 1), np.float32)
-    logs = np.zeros(1)
-    solve_posteriors(moments, means, np.eye(1), np.ones(1), np.ones(1), logs, 1)
-    assert np.isnan(logs[0])
-
-
-def test_known_loadings_give_the_gaussian_conditional_and_likelihood():
+@pytest.mark.parametrize(("d", "k"), [(9, 1), (64, 7), (150, 17)])
+def test_known_loadings_give_the_gaussian_conditional_and_likelihood(d, k, each_path):
     rng = np.random.default_rng(0)
-    w, noise = rng.standard_normal((9, 3)), rng.random(9) + 0.2
-    centre, spread = np.array([0.5, -1.0]), np.array([[2.0, 0.3], [0.3, 1.0]])
-    moments = np.einsum("ja,jb->jab", w, w)[:, np.tri(3, dtype=bool)] / noise[:, None]
-    model = FactorModel(w, moments, noise, noise, np.eye(3), centre, spread)
-    X = hide(rng.standard_normal((6, 9)), 0.7)
-    scores = model.infer(Cells.observed_in(X, 1), evidence=True)
-    mean, covariance = w @ [*centre, 1], w[:, :2] @ spread @ w[:, :2].T + np.diag(noise)
+    w, noise = rng.standard_normal((d, k + 1)) / k**0.5, rng.random(d) + 0.2
+    centre, spread = rng.standard_normal(k), np.eye(k) + 0.3
+    X = hide(rng.standard_normal((19, d)), np.linspace(0.4, 1, 19)[:, None])
+    cells = Cells.of(X, Columns(np.zeros(d), *np.ones((3, d))), 2)
+    model = known_model(w, noise, centre, spread)
+    scores, (means, evidence) = model.infer(cells), model.place(cells, Groups.whole(len(X)))
+    np.testing.assert_array_equal(means, scores.means)
+    mean, signal = w @ [*centre, 1], w[:, :k] @ spread @ w[:, :k].T
     for i, seen in enumerate(~np.isnan(X)):
-        block = covariance[np.ix_(seen, seen)]
-        z = centre + spread @ w[seen, :2].T @ np.linalg.solve(block, X[i, seen] - mean[seen])
-        np.testing.assert_allclose(scores.means[i], [*z, 1], atol=1e-3)
+        block = (signal + np.diag(noise))[np.ix_(seen, seen)]
+        z = centre + spread @ w[seen, :k].T @ np.linalg.solve(block, X[i, seen] - mean[seen])
+        np.testing.assert_allclose(means[i, : k + 1], [*z, 1], atol=1e-3)
         density = stats.multivariate_normal(mean[seen], block).logpdf(X[i, seen])
-        constant = seen.sum() * np.log(2 * np.pi) / 2
-        assert scores.log_evidence[i] == pytest.approx(density + constant, abs=1e-2)
+        assert evidence[i] == pytest.approx(density + seen.sum() * np.log(2 * np.pi) / 2, abs=2e-2)
+        explained = np.trace(signal[:, seen] @ np.linalg.solve(block, signal[seen]))
+        assert scores.open_share[i] == pytest.approx(1 - explained / signal.trace(), abs=1e-3)
+
+
+def test_every_path_and_number_of_threads_recovers_the_holes(each_path):
+    full = structured(450, 70)
+    X = hide(full, np.linspace(0.2, 0.9, 70))
+    one, two = (fit_predictor(X, False, 0, n).expected(X, n) for n in (1, 2))
+    np.testing.assert_array_equal(one, two)
+    assert np.std((one[0] - full)[np.isnan(X)]) < 0.45  # the noise is 0.4
+
+
+def test_a_blend_is_non_negative_least_squares():
+    rng = np.random.default_rng(0)
+    guesses, importance = rng.standard_normal((4, 99)), rng.random(99)
+    truth = [1, -1, 0.3, 0.5] @ guesses + rng.standard_normal(99)
+    weights, error = blend(guesses, truth, importance, np.zeros(99), np.inf)
+    wanted, norm = optimize.nnls((guesses * importance**0.5).T, truth * importance**0.5)
+    np.testing.assert_allclose([*weights, error], [*wanted, norm**2], atol=1e-6)
+
+
+def test_progress_rises_to_one():
+    X, shares = hide(structured(200, 30), 0.8), []
+    fit_held_out(hide_tenth(X, np.random.default_rng(0)), False, 0, 1, on_progress=shares.append)
+    assert len(shares) > 5
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
 
 
 @pytest.mark.parametrize("binary", [False, True])

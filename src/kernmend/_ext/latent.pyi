@@ -1,19 +1,19 @@
+from typing import Any
+
 import numpy as np
 
-def sum_sources(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    weights: np.ndarray | None,
-    sources: np.ndarray,
-    out: np.ndarray,
-    n_threads: int,
-) -> None: ...
-def solve_posteriors(
-    moments: np.ndarray,
-    means: np.ndarray,
-    prior: np.ndarray,
-    prior_weight: np.ndarray,
-    noise: np.ndarray,
-    log_determinants: np.ndarray,
-    n_threads: int,
-) -> None: ...
+def padded(size: int) -> int: ...
+def aligned_zeros(*shape: int) -> np.ndarray: ...
+
+class Scorer:
+    def __init__(self, cells: Any, model: Any) -> None: ...
+    def score(
+        self, starts: np.ndarray, rows: np.ndarray, probe: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
+class Trainer:
+    means: np.ndarray
+    def __init__(
+        self, cells: Any, model: Any, starts: np.ndarray, rows: np.ndarray, rule: Any
+    ) -> None: ...
+    def improve(self, n_steps: int = 1, first_scores: np.ndarray | None = None) -> None: ...

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernmend._ext.latent_cells import column_moments
+
 # Standardised cells are cut off here, so that their squares stay finite in single precision.
-_FARTHEST = 1e6
+FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
@@ -20,27 +22,19 @@ class Columns:
     def __getitem__(self, index: np.ndarray) -> "Columns":
         return Columns(self.centre[index], self.scale[index], self.low[index], self.high[index])
 
+    @property
+    def weights(self) -> np.ndarray:
+        """The variances, over the largest."""
+        return (self.scale / (self.scale.max() or 1.0)) ** 2
+
     def standardise(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            standard = ((values - self.centre) / self.scale).astype(np.float32)
-        return np.clip(standard, -_FARTHEST, _FARTHEST, out=standard)
-
-    def restore(self, standard: np.ndarray) -> np.ndarray:
-        return self.centre + self.scale * standard
+            return ((values - self.centre) / self.scale).clip(-FARTHEST, FARTHEST)
 
 
 def describe_columns(values: np.ndarray, binary: bool) -> Columns:
     """Describe a table in which every column has at least one observed cell."""
-    low, high = np.fmin.reduce(values).astype(float), np.fmax.reduce(values).astype(float)
-    missing = np.isnan(values)
-    counts = len(values) - np.count_nonzero(missing, axis=0)
-    # On the unit interval no square can overflow or vanish.
-    width = np.where(high > low, high - low, 1.0)
-    unit = (values - low) / width
-    unit[missing] = 0
-    mean = unit.sum(axis=0) / counts
-    variance = np.maximum(np.einsum("ij,ij->j", unit, unit) / counts - mean**2, 0)
-    centre, scale = low + width * mean, width * np.sqrt(variance)
+    counts, low, high, centre, scale = column_moments(np.ascontiguousarray(values))
     uncertain = (counts < len(values)) | (scale > 0)
     centre[uncertain], scale[uncertain] = pool_columns(
         centre[uncertain], scale[uncertain], counts[uncertain], binary
@@ -60,7 +54,7 @@ def pool_columns(
     """
     if len(means) < 2:
         return means, deviations
-    grand = means[0] + np.mean(means - means[0])
+    grand = means[0] + (means - means[0]).sum() / len(means)
     unit = max(np.abs(means - grand).max(), deviations.max())
     if unit == 0:
         return means, deviations
@@ -70,12 +64,13 @@ def pool_columns(
         within[:] = np.mean(offsets**2)
     elif binary:
         within[:] = np.mean(within[several])
-    else:
+    elif not several.all():
         within[~several] = np.median(within[several])
     sampling = within / counts
-    between = max(float(np.var(offsets, ddof=1) - sampling.mean()), 0.0)
+    usual = sampling.sum() / len(means)
+    between = max(offsets @ offsets / (len(means) - 1) - usual, 0.0)
     # With few columns `between` is itself a rough guess, so never take it for exactly zero.
-    between += sampling.mean() * np.sqrt(2 / len(means))
+    between += usual * (2 / len(means)) ** 0.5
     pull = np.divide(sampling, sampling + between, out=np.zeros(len(means)), where=sampling > 0)
     centres = means - unit * pull * offsets
     if binary:

@@ -1,15 +1,18 @@
 """Corrections, learnt on held-out cells, to the predicted means and variances."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
-from scipy import optimize
 
-from kernmend._models.latent.columns import Columns
+from kernmend._ext.latent_cells import blend
 from kernmend._models.latent.heldout import HeldOut
 
 # Positions within a column's range, closer together near the ends, where a link bends.
 _KNOTS = np.array([-0.25, 0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 1, 1.25])
+# Even steps that meet every knot, and there the line that is 1 at one knot and 0 at the others.
+_GRID = np.linspace(_KNOTS[0], _KNOTS[-1], 31)
+_HATS = np.array([np.interp(_GRID, _KNOTS, peak) for peak in np.eye(len(_KNOTS))])
 # "No correction" counts as much as this many held-out cells.
 _PSEUDO_CELLS = 20
 
@@ -18,67 +21,59 @@ _PSEUDO_CELLS = 20
 class Link:
     """Bends linear predictions towards the ends of their column's range, and keeps them inside.
 
-    For binary data the result is a calibrated probability.
+    `bend` holds shifts at even steps over `reach`, both as shares of the range. For binary data
+    the result is a calibrated probability.
     """
 
-    clip_low: bool = True
-    clip_high: bool = True
-    bend: np.ndarray | None = None
-
-    def __call__(self, predicted: np.ndarray, columns: Columns) -> np.ndarray:
-        if self.bend is not None:
-            shift = np.interp(_position(predicted, columns), _KNOTS, self.bend)
-            predicted = predicted + (columns.high - columns.low) * shift
-        low, high = columns.low, columns.high
-        return np.clip(
-            predicted, low if self.clip_low else -np.inf, high if self.clip_high else np.inf
-        )
+    reach: ClassVar[tuple[float, float]] = _KNOTS[0], _KNOTS[-1]
+    clip_low: bool
+    clip_high: bool
+    bend: np.ndarray
 
 
-def fit_link(held: HeldOut, standard: np.ndarray, columns: Columns, binary: bool) -> Link:
-    """Return the simplest link that the held-out cells support. `columns` is given per cell."""
-    predicted = columns.restore(standard)
+def fit_link(held: HeldOut, guesses: np.ndarray, binary: bool) -> tuple[Link, np.ndarray]:
+    """Return the simplest link that the held-out cells support, and what it makes of `guesses`."""
 
-    def error(link: Link) -> float:
-        linked = columns.standardise(link(predicted, columns))
+    def error(linked: np.ndarray) -> float:
         return float(held.weights @ (linked - held.values) ** 2)
 
-    clips = (True,) if binary else (True, False)
-    plain = min((Link(low, high) for low in clips for high in clips), key=error)
-    position = _position(predicted, columns)
-    basis = np.column_stack([np.interp(position, _KNOTS, hat) for hat in np.eye(len(_KNOTS))])
-    basis *= ((columns.high - columns.low) / columns.scale)[:, None]
-    gram = (basis.T * held.weights) @ basis
-    gram += np.eye(len(_KNOTS)) * (_PSEUDO_CELLS * np.trace(gram) / len(basis) + 1e-12)
-    bent = Link(bend=np.linalg.solve(gram, (basis.T * held.weights) @ (held.values - standard)))
-    # Akaike's criterion: each knot has to earn its place.
-    return bent if error(bent) * (1 + 2 * len(_KNOTS) / _worth(held)) < error(plain) else plain
+    clip_low = error(np.maximum(guesses, held.low)) <= error(guesses)
+    plain = np.maximum(guesses, held.low) if clip_low else guesses
+    clip_high = error(np.minimum(plain, held.high)) <= error(plain)
+    plain = np.minimum(plain, held.high) if clip_high else plain
+    size, width = len(_KNOTS), held.high - held.low
+    place = np.interp((guesses - held.low) / np.maximum(width, 1e-9), _KNOTS, np.arange(size))
+    basis = np.maximum(1 - np.abs(place - np.arange(size)[:, None]), 0) * width
+    weighted = basis * held.weights
+    gram = weighted @ basis.T
+    gram.flat[:: size + 1] += _PSEUDO_CELLS * gram.trace() / len(guesses) + 1e-12
+    bend = np.linalg.solve(gram, weighted @ (held.values - guesses))
+    bent = np.minimum(np.maximum(guesses + bend @ basis, held.low), held.high)
+    # Akaike's criterion: each knot has to earn its place, but chances always level off.
+    if binary or error(bent) * (1 + 2 * size / _worth(held)) < error(plain):
+        return Link(True, True, bend @ _HATS), bent
+    return Link(clip_low, clip_high, np.zeros(2)), plain
 
 
 def fit_variance(
-    held: HeldOut, standard: np.ndarray, expected: np.ndarray, signs: np.ndarray
+    held: HeldOut, guesses: np.ndarray, expected: np.ndarray, signs: np.ndarray
 ) -> np.ndarray:
-    """Return c >= 0 such that a cell's squared error is about `expected * (signs @ c)`.
+    """Return c >= 0 such that a cell's squared error is about `expected * (c @ signs)`.
 
     `signs` holds what its row shows of being erratic, with a constant 1 first. This is a gamma
     regression, which weighs relative errors, so that a few wild rows do not set the level for all.
     """
-    ratios = (standard - held.values) ** 2 / (expected + 1e-9)
-    weights, fitted = held.weights * (expected + 1e-9), signs.mean(axis=1)
+    ratios, either_side = (guesses - held.values) ** 2 / (expected + 1e-9), np.zeros(len(guesses))
+    weights, squares = held.weights * (expected + 1e-9), (signs.sum(axis=0) / len(signs)) ** 2
     for _ in range(5):
-        root = np.sqrt(weights) / fitted
-        terms = optimize.nnls(signs * root[:, None], ratios * root, maxiter=1000)[0]
-        fitted = np.sqrt(fitted * (signs @ terms + 1e-3))
-    trust = _worth(held) / (_worth(held) + _PSEUDO_CELLS)
-    return trust * terms + (1 - trust) * np.eye(len(terms))[0]
-
-
-def _position(predicted: np.ndarray, columns: Columns) -> np.ndarray:
-    return (predicted - columns.low) / np.where(
-        columns.high > columns.low, columns.high - columns.low, np.inf
-    )
+        terms = blend(signs, ratios, weights / squares, either_side, np.inf)[0]
+        squares = np.sqrt(squares) * (terms @ signs + 1e-3)
+    prior = _PSEUDO_CELLS / (_worth(held) + _PSEUDO_CELLS)
+    terms *= 1 - prior
+    terms[0] += prior
+    return terms
 
 
 def _worth(held: HeldOut) -> float:
     """Return the number of equally weighted cells that would tell as much."""
-    return float(held.weights.sum() ** 2 / np.sum(held.weights**2))
+    return 1 / float(held.weights @ held.weights)

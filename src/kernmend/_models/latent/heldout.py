@@ -1,11 +1,11 @@
-"""The cells on which every choice of the model is judged."""
+"""The cells on which every choice of the model is made."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from kernmend._models.blending import free_weights
-from kernmend._models.latent.factors import FactorModel
+from kernmend._ext.latent_cells import blend
+from kernmend._models.latent.columns import Columns
 
 # Averages are too timid, so the weights may sum to more than 1, but must not blow up noise.
 _MOST_TOTAL_WEIGHT = 2.0
@@ -15,31 +15,27 @@ _MOST_TOTAL_WEIGHT = 2.0
 class HeldOut:
     """Standardised cells that no model sees.
 
-    `weights` turn their errors into the data's units. `side` is -1 or 1 for a cell at an end of
-    its column's range, such as a binary one: overshooting it is no error, as clipping undoes that.
+    `weights`, of sum 1, turn their errors into the data's units. `low` and `high` give the range of
+    each one's column. `side` is -1 or 1 for a cell at an end of it, such as a binary one:
+    overshooting it is no error, as clipping undoes that.
     """
 
     rows: np.ndarray
     columns: np.ndarray
     values: np.ndarray
     weights: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
     side: np.ndarray
 
-    def error(self, predicted: np.ndarray) -> float:
-        return float(self._counted(predicted) @ (predicted - self.values) ** 2)
+    @classmethod
+    def of(cls, rows: np.ndarray, at: np.ndarray, truth: np.ndarray, columns: Columns) -> "HeldOut":
+        """Standardise the cells `truth`, which lie in `rows` and in the columns numbered `at`."""
+        own = columns[at]
+        values, low, high = own.standardise(np.array([truth, own.low, own.high]))
+        side, weights = np.subtract(truth == own.high, truth == own.low, dtype=float), own.weights
+        return cls(rows, at, values, weights / weights.sum(), low, high, side)
 
-    def _counted(self, predicted: np.ndarray) -> np.ndarray:
-        return self.weights * (self.side * (predicted - self.values) <= 0)
-
-    def predict(self, model: FactorModel, scores: np.ndarray) -> np.ndarray:
-        return np.einsum("ck,ck->c", scores[self.rows], model.loadings[self.columns])
-
-    def blend(self, predictions: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the best non-negative weights, and the prediction that they give."""
-        stacked, counted = np.column_stack(predictions).astype(np.float64), self.weights
-        for _ in range(3):
-            root = np.sqrt(counted)
-            weights = free_weights(stacked * root[:, None], self.values * root)
-            counted = self._counted(stacked @ weights)
-        weights /= max(1.0, weights.sum() / _MOST_TOTAL_WEIGHT)
-        return weights, stacked @ weights
+    def blend(self, *guesses: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return the best non-negative weights for several models' guesses, and their error."""
+        return blend(np.array(guesses), self.values, self.weights, self.side, _MOST_TOTAL_WEIGHT)

@@ -1,19 +1,20 @@
 """Predict the missing cells of a dense table, and how far off each row's predictions are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from kernmend._core.threads import blas_threads
+from kernmend._ext.latent_cells import fill_holes, row_misfits
 from kernmend._models.latent.cells import Cells
 from kernmend._models.latent.columns import Columns, describe_columns
 from kernmend._models.latent.corrections import Link, fit_link, fit_variance
 from kernmend._models.latent.ensemble import Ensemble
-from kernmend._models.latent.factors import FactorModel, NoiseRule, Scores
+from kernmend._models.latent.factors import Factors, NoiseRule, Scores
 from kernmend._models.latent.heldout import HeldOut
-from kernmend._models.latent.selection import select_ensemble
+from kernmend._models.latent.selection import Selection
 from kernmend._tables.cells import row_chunks
 from kernmend._tables.holdout import Holdout, by_owner, hide_tenth
 
@@ -49,68 +50,67 @@ class Predictor:
     modelled: np.ndarray
     across: str | None = None
     ensemble: Ensemble | None = None
-    link: Link = Link()  # noqa: RUF009  (frozen)
+    link: Link | None = None
     variance_terms: np.ndarray | None = None
 
     def expected(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the expected table, and each cell's variance, which is 0 where it is observed."""
-        filled, variances = values.copy(), np.zeros(values.shape, values.dtype)
-        for rows, fill, relative in self._batches(values, n_threads):
-            filled[rows], variances[rows] = fill, relative * self.columns.scale**2
+        filled, variances = values.copy(), np.empty(values.shape, values.dtype)
+        for rows in _batches(values):
+            relative = self._fill(filled[rows], n_threads)
+            np.multiply(relative, self.columns.scale**2, out=variances[rows])
         return filled, variances
 
     def complete(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the expected table, and each row's root expected squared distance from it."""
-        filled, spread = values.copy(), np.zeros(len(values))
-        unit = self.columns.scale.max() or 1.0
-        for rows, fill, relative in self._batches(values, n_threads):
-            if self.across:
-                relative *= counted_shares(np.isnan(values[rows]), fill, self.across)
-            filled[rows] = fill
-            spread[rows] = unit * np.sqrt(relative @ (self.columns.scale / unit) ** 2)
-        return filled, spread
+        filled, squares = values.copy(), np.empty(len(values))
+        for rows in _batches(values):
+            relative = self._fill(filled[rows], n_threads)
+            counted = counted_shares(relative, filled[rows], self.across)
+            squares[rows] = np.einsum("ij,j->i", counted, self.columns.weights)
+        return filled, self.columns.scale.max() * np.sqrt(squares)
 
     @property
     def nbytes(self) -> int:
         return 4 * self.columns.centre.nbytes + (self.ensemble.nbytes if self.ensemble else 0)
 
-    def _batches(
-        self, values: np.ndarray, n_threads: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield incomplete rows, their fill, and its variances over those of the columns."""
-        incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
-        moments = self.ensemble.model.scaled_moments.shape[1] if self.ensemble else 0
-        cost = 4 * values.shape[1] + moments
-        for batch in row_chunks(len(incomplete), cost, budget=_CELLS_PER_BATCH * 4):
-            rows = incomplete[batch]
-            # The kernels bring their own threads; one BLAS thread keeps the result the same on any.
-            with blas_threads(1):
-                fill, relative = self._fill_rows(values[rows], n_threads)
-            yield rows, fill, relative
-
-    def _fill_rows(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    def _fill(self, values: np.ndarray, n_threads: int) -> np.ndarray:
+        """Fill the holes in place, and return each cell's variance over that of its column."""
         missing = np.isnan(values)
-        filled = np.where(missing, self.columns.centre.astype(values.dtype), values)
+        rows = np.flatnonzero(missing.any(axis=1))
+        if self.ensemble and len(rows) == len(values) and self.modelled.all():
+            return self._fill_modelled(self.ensemble, values, n_threads)
         relative = missing.astype(np.float32)
-        if self.ensemble is None:
-            return filled, relative
-        columns, model = self.columns[self.modelled], self.ensemble.model
-        cells = Cells.observed_in(columns.standardise(values[:, self.modelled]), n_threads)
-        scores = model.infer(cells)
-        fill = self.link(columns.restore(self.ensemble.predict(cells, scores)), columns)
-        filled[:, self.modelled] = np.where(
-            missing[:, self.modelled], fill, values[:, self.modelled]
-        )
-        if self.binary:
-            relative[:, self.modelled] *= fill * (1 - fill) / columns.scale**2
-        else:
-            weights = (columns.scale / columns.scale.max()) ** 2
-            level = _erratic_signs(model, cells, scores, weights) @ self.variance_terms
-            share = model.unexplained_share(scores)[:, None]
-            relative[:, self.modelled] *= level[:, None] * (
-                model.residuals + share * _explained(model)
-            )
-        return filled, relative
+        if self.ensemble and len(rows):
+            # Whole rows are copied far faster than single cells.
+            part = rows if self.modelled.all() else np.ix_(rows, self.modelled)
+            block = values[part]
+            relative[part] = self._fill_modelled(self.ensemble, block, n_threads)
+            values[part], missing[part] = block, False
+        np.copyto(values, self.columns.centre, where=missing)
+        return relative
+
+    def _fill_modelled(self, ensemble: Ensemble, values: np.ndarray, n_threads: int) -> np.ndarray:
+        columns, model = self.columns[self.modelled], ensemble.model
+        cells = Cells.of(values, columns, n_threads)
+        # The kernels bring their own threads; one BLAS thread keeps the result the same on any.
+        with blas_threads(1):
+            scores = model.infer(cells)
+            relative = ensemble.predict(cells, scores)
+            fill_holes(values, relative, columns, self.link, n_threads)
+            if self.variance_terms is None:
+                relative *= values
+                relative *= 1 - values
+                relative /= (columns.scale**2).astype(np.float32)
+            else:
+                level = self.variance_terms @ _erratic_signs(model, cells, scores, columns.weights)
+                parts = np.array([level, level * scores.open_share], np.float32)
+                relative *= parts.T @ [model.residuals[0], _explained(model)]
+        return relative
+
+
+def _batches(values: np.ndarray) -> list[slice]:
+    return row_chunks(len(values), max(values.shape[1], 64), budget=_CELLS_PER_BATCH)
 
 
 @dataclass(frozen=True)
@@ -126,11 +126,10 @@ def counted_shares(missing: np.ndarray, filled: np.ndarray, across: str | None) 
     """Return the share of each cell's variance that counts, as `Predictor` explains."""
     if across is None:
         return missing
-    rows = filled.astype(np.float64)
-    if across == "centred":
-        rows -= rows.mean(axis=1, keepdims=True)
-    lengths = np.hypot.reduce(rows, axis=1, keepdims=True)
-    return missing * (1 - np.minimum((rows / np.where(lengths > 0, lengths, 1)) ** 2, 1))
+    rows = filled - filled.mean(axis=1, keepdims=True, dtype=float) * (across == "centred")
+    rows /= np.abs(rows).max(axis=1, keepdims=True) + np.finfo(float).tiny
+    squares = np.square(rows, out=rows)
+    return missing * (1 - squares / np.maximum(squares.sum(axis=1, keepdims=True), 1))
 
 
 def fit_predictor(
@@ -186,25 +185,23 @@ def fit_held_out(
         return HeldOutFit(plain, replace(plain, columns=blind_columns), guesses)
     rows, at, hidden = rows[judged], (np.cumsum(modelled) - 1)[at[judged]], split.truth[judged]
     blind = blind_columns[modelled]
-    weights, at_cell = (blind.scale / blind.scale.max()) ** 2, blind[at]
-    side = (hidden == at_cell.high).astype(int) - (hidden == at_cell.low)
-    held = HeldOut(rows, at, at_cell.standardise(hidden), weights[at] / weights[at].sum(), side)
-    cells = Cells.observed_in(blind.standardise(training[:, modelled]), n_threads)
+    held, weights = HeldOut.of(rows, at, hidden, blind), blind.weights
+    if not modelled.all():
+        values, training = (np.compress(modelled, each, axis=1) for each in (values, training))
+    cells = Cells.of(training, blind, n_threads)
     del training
     with blas_threads(1):
-        ensemble, scores, predicted = select_ensemble(
-            cells, held, _noise_rules(weights), np.random.default_rng(seed), quick
-        )
-        link, model = fit_link(held, predicted, at_cell, binary), ensemble.model
-        guesses[judged] = link(at_cell.restore(predicted), at_cell)
-        open_share = model.unexplained_share(scores)[rows]
-        expected = model.residuals[at] + open_share * _explained(model)[at]
-        signs = _erratic_signs(model, cells, scores, weights)[rows]
-        terms = fit_variance(held, at_cell.standardise(guesses[judged]), expected, signs)
+        selection = Selection(cells, held, np.random.default_rng(seed), on_progress)
+        ensemble, scores, predicted = selection.ensemble(_noise_rules(weights), quick)
+        (link, predicted), model, terms = fit_link(held, predicted, binary), ensemble.model, None
+        guesses[judged] += blind.scale[at] * predicted
+        if not binary:
+            expected = model.residuals[0, at] + scores.open_share[rows] * _explained(model)[at]
+            signs = _erratic_signs(model, cells, scores, weights).take(rows, axis=1)
+            terms = fit_variance(held, predicted, expected, signs)
         fitted = replace(plain, ensemble=ensemble, link=link, variance_terms=terms)
-        if len(rows) >= _SHARE_WORTH_A_REFIT * len(cells.values):
-            cells = Cells.observed_in(columns[modelled].standardise(values[:, modelled]), n_threads)
-            ensemble = ensemble.refitted(cells, scores)
+        if len(rows) >= _SHARE_WORTH_A_REFIT * np.bitwise_count(cells.masks).sum():
+            ensemble = ensemble.refitted(Cells.of(values, columns[modelled], n_threads), scores)
     on_progress(1.0)
     return HeldOutFit(
         replace(fitted, ensemble=ensemble), replace(fitted, columns=blind_columns), guesses
@@ -227,21 +224,10 @@ def _noise_rules(variances: np.ndarray) -> list[NoiseRule]:
     return [NoiseRule(shared), *own]
 
 
-def _explained(model: FactorModel) -> np.ndarray:
-    return np.maximum(1 - model.residuals, 0)
+def _explained(model: Factors) -> np.ndarray:
+    return np.maximum(1 - model.residuals[0], 0)
 
 
-def _erratic_signs(
-    model: FactorModel, cells: Cells, scores: Scores, weights: np.ndarray
-) -> np.ndarray:
-    """Return 1, and each row's squared residuals and squared values, relative to the usual."""
-
-    def relative(squares: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        prior = 2 * np.mean(weights * usual)
-        expected = cells.sum((weights * usual)[:, None])[:, 0]
-        return (cells.total(squares, weights) + prior) / (expected + prior)
-
-    rows = np.repeat(np.arange(cells.n), cells.counts)
-    errors = cells.values - (scores.means @ model.loadings.T)[rows, cells.matrix.indices]
-    misfit, size = relative(errors**2, model.noise), relative(cells.values**2, np.ones(1))
-    return np.column_stack([np.ones(cells.n), misfit, size])
+def _erratic_signs(model: Factors, cells: Cells, scores: Scores, weights: np.ndarray) -> np.ndarray:
+    fitted, precisions = scores.means @ model.loadings[0].T, model.precisions[0]
+    return row_misfits(cells.values, cells.masks, fitted, weights, precisions, cells.n_threads)
