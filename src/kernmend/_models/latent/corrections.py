@@ -13,6 +13,7 @@ _KNOTS = np.array([-0.25, 0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 1, 1.25])
 # Even steps that meet every knot, and there the line that is 1 at one knot and 0 at the others.
 _GRID = np.linspace(_KNOTS[0], _KNOTS[-1], 31)
 _HATS = np.array([np.interp(_GRID, _KNOTS, peak) for peak in np.eye(len(_KNOTS))])
+_S_CURVE = -np.sin(2 * np.pi * _KNOTS.clip(0, 1))
 # "No correction" counts as much as this many held-out cells.
 _PSEUDO_CELLS = 20
 
@@ -37,9 +38,9 @@ def fit_link(held: HeldOut, guesses: np.ndarray, binary: bool) -> tuple[Link, np
     def error(linked: np.ndarray) -> float:
         return float(held.weights @ (linked - held.values) ** 2)
 
-    clip_low = error(np.maximum(guesses, held.low)) <= error(guesses)
+    clip_low = binary or error(np.maximum(guesses, held.low)) <= error(guesses)
     plain = np.maximum(guesses, held.low) if clip_low else guesses
-    clip_high = error(np.minimum(plain, held.high)) <= error(plain)
+    clip_high = binary or error(np.minimum(plain, held.high)) <= error(plain)
     plain = np.minimum(plain, held.high) if clip_high else plain
     size, width = len(_KNOTS), held.high - held.low
     place = np.interp((guesses - held.low) / np.maximum(width, 1e-9), _KNOTS, np.arange(size))
@@ -47,12 +48,15 @@ def fit_link(held: HeldOut, guesses: np.ndarray, binary: bool) -> tuple[Link, np
     weighted = basis * held.weights
     gram = weighted @ basis.T
     gram.flat[:: size + 1] += _PSEUDO_CELLS * gram.trace() / len(guesses) + 1e-12
-    bend = np.linalg.solve(gram, weighted @ (held.values - guesses))
-    bent = np.minimum(np.maximum(guesses + bend @ basis, held.low), held.high)
-    # Akaike's criterion: each knot has to earn its place, but chances always level off.
-    if binary or error(bent) * (1 + 2 * size / _worth(held)) < error(plain):
-        return Link(True, True, bend @ _HATS), bent
-    return Link(clip_low, clip_high, np.zeros(2)), plain
+    pull = weighted @ (held.values - guesses)
+    least, best = error(plain), (Link(clip_low, clip_high, np.zeros(2)), plain)
+    s_curve = _S_CURVE * (_S_CURVE @ pull / (_S_CURVE @ gram @ _S_CURVE))
+    for bend, n_free in (s_curve, 1), (np.linalg.solve(gram, pull), size):
+        bent = np.minimum(np.maximum(guesses + bend @ basis, held.low), held.high)
+        # Akaike's criterion with a margin, as a chance shift would move all rows alike.
+        if (score := error(bent) * (1 + 2 * (n_free + 2) / _worth(held))) < least:
+            least, best = score, (Link(True, True, bend @ _HATS), bent)
+    return best
 
 
 def fit_variance(
