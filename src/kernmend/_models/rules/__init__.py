@@ -1,0 +1,1 @@
+"""What every observed row keeps, so that fills keep it too."""
