@@ -63,7 +63,9 @@ def interpolated(X: Any, group: str, time: str, measured: list[str]) -> Any:
         rows = rows[np.argsort(when[rows], kind="stable")]
         for j, mean in enumerate(means):
             seen = rows[~np.isnan(cells[rows, j])]
-            cells[rows, j] = np.interp(when[rows], when[seen], cells[seen, j]) if len(seen) else mean
+            cells[rows, j] = (
+                np.interp(when[rows], when[seen], cells[seen, j]) if len(seen) else mean
+            )
     return X.assign(**dict(zip(measured, cells.T, strict=True)))
 
 

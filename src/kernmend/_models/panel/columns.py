@@ -94,7 +94,9 @@ class Quantity:
         related, similar = (signals.most_related(k, seen.sum(), by) for by in (True, False))
         shares_times = layout.starts.sum() > 1 and 1 < layout.moments.max() < len(layout) / 1.5
         model = cls(k, process, related, similar, bool(shares_times))
-        rows = sample[seen[sample]] if 4 * seen[sample].sum() > len(sample) else np.flatnonzero(seen)
+        rows = (
+            sample[seen[sample]] if 4 * seen[sample].sum() > len(sample) else np.flatnonzero(seen)
+        )
         alone = Regression.fit(signals.scores[rows][:, similar], signals.scores[rows, k])
         regressions: list[Regression | None] = [alone, None, None]
         for sides in (ONE_SIDED,) if signals.past_only else (ONE_SIDED, BETWEEN):
@@ -121,7 +123,9 @@ class Quantity:
         sides = (before >= 0).astype(int) + (after >= 0)
         before, after = np.where(before < 0, after, before), np.where(after < 0, before, after)
         span = layout.times[after] - layout.times[before]
-        share = np.divide(layout.times - layout.times[before], span, np.full(len(span), 0.5), where=span > 0)
+        share = np.divide(
+            layout.times - layout.times[before], span, np.full(len(span), 0.5), where=span > 0
+        )
         target = remainders[:, 0] / deviations
         remainders[:, 0] = own[before] + share * (own[after] - own[before]) - means
         remainders[:, 2:][~np.hstack(known)] = np.nan
@@ -178,7 +182,7 @@ def carried(cells: np.ndarray, layout: Layout, past_only: bool, by_vote: bool) -
 
 @dataclass(frozen=True)
 class State:
-    """A category, or a number that is constant in each group. `misses` is the share of wrong fills."""
+    """A category, or a number that is constant in each group. A share of fills `misses`."""
 
     by_vote: bool = False
     misses: float = 0.0

@@ -12,21 +12,30 @@ from kernmend._tables.kinds import TypedTable
 from kernmend._tables.series import cells_in, floats_in, is_observed, plain, series_at, times_in
 from kernmend._tables.times import is_time, seconds_in, seconds_of
 
-_TIME_WORDS = frozenset(
+
+def words_in(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_TIME_WORDS = words_in(
     "t time timestamp ts date datetime year yr quarter month week day hour minute second "
-    "visit wave period step epoch session round cycle occasion timepoint".split()
+    "visit wave period step epoch session round cycle occasion timepoint"
 )
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ISO_TIME = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
 
 
-def words_of(name: str) -> set[str]:
+def words_of(name: str | None) -> set[str]:
     """Split a name such as "visitDays" or "pool_area2" into words, without a plural's s."""
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name[:100])
+    words = _WORD.findall(name[:100]) if name else []
     return {word.lower().removesuffix("s") if len(word) > 3 else word.lower() for word in words}
 
 
-def is_time_name(name: str) -> bool:
-    return not _TIME_WORDS.isdisjoint(words_of(name))
+def is_time_name(name: str | None, is_all: bool = False) -> bool:
+    """Whether any word speaks of time or, with `is_all`, all do and it is no span like "hours"."""
+    if _TIME_WORDS.isdisjoint(words := words_of(name)):
+        return False
+    return not is_all or (words <= _TIME_WORDS and not str(name).lower().endswith("s"))
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,17 @@ class Key:
             raise ValueError(f"{option} names {label!r}, and {len(found)} columns have that name")
         if found:
             return found[0]
-        if isinstance(label, Integral) and not isinstance(label, bool) and -width <= int(label) < width:
+        if (
+            isinstance(label, Integral)
+            and not isinstance(label, bool)
+            and -width <= int(label) < width
+        ):
             return cls(int(label) % width, typed.columns[int(label)].name)
         known = ", ".join(map(repr, labels[:10])) + ", ..." * (len(labels) > 10)
         hint = f"Its columns are {known}" if labels else f"Give a position from 0 to {width - 1}"
-        raise ValueError(f"{option} names {label!r}, which is no column or index level of X. {hint}")
+        raise ValueError(
+            f"{option} names {label!r}, which is no column or index level of X. {hint}"
+        )
 
     def __str__(self) -> str:
         unnamed = "the index" if self.in_index else f"column {self.position}"

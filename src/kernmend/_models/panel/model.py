@@ -102,7 +102,9 @@ class Panel:
             scores.append(np.where(np.isnan(cells[:, j]), np.nan, column))
             completed.append(np.nan_to_num(scores[-1]))
         owners = np.array([*self.processes, *(j for j, _ in self.indicators)], int)
-        scores, completed = (np.reshape(x, (len(owners), len(cells))).T for x in (scores, completed))
+        scores, completed = (
+            np.reshape(x, (len(owners), len(cells))).T for x in (scores, completed)
+        )
         return Signals(layout, scores, completed, owners, self.past_only)
 
     def _with_fitted_rows(self, new: TypedTable, values: np.ndarray) -> list[np.ndarray]:
@@ -175,12 +177,17 @@ def fit_panel(
     if not len(layout := Layout.of(found.codes, found.times)):
         return None
     origin, step = float(layout.times.min()), layout.usual_gap()
-    layout, times = replace(layout, times=(layout.times - origin) / step), (found.times - origin) / step
+    layout, times = (
+        replace(layout, times=(layout.times - origin) / step),
+        (found.times - origin) / step,
+    )
     cells = values[layout.rows].astype(float)
     is_level, keys = typed.are("category", "boolean"), found.key_columns(typed)
     varies = np.fmax.reduce(cells) > np.fmin.reduce(cells)
     columns = [j for j in np.flatnonzero(varies).tolist() if j not in keys]
-    sample = layout.sample(min(max(_FITTED_CELLS // len(varies), _FEWEST_FITTED_ROWS), _FITTED_ROWS))
+    sample = layout.sample(
+        min(max(_FITTED_CELLS // len(varies), _FEWEST_FITTED_ROWS), _FITTED_ROWS)
+    )
     processes = {j: Process.fit(cells[:, j], layout, sample) for j in columns if not is_level[j]}
     indicators = tuple(_indicators(cells, [j for j in columns if is_level[j]]))
     panel = Panel(
@@ -193,7 +200,9 @@ def fit_panel(
         if not _is_constant(cells[:, j], layout):
             models[j] = Quantity.fit(signals, k, process, sample)
     is_named = any(choice is not None and not is_auto(choice) for choice in (group, time))
-    return _with_gaining(replace(panel, models=models), layout, cells, is_level, is_named, resources)
+    return _with_gaining(
+        replace(panel, models=models), layout, cells, is_level, is_named, resources
+    )
 
 
 def _indicators(cells: np.ndarray, columns: list[int]) -> Iterator[tuple[int, int]]:
@@ -221,7 +230,9 @@ def _with_gaining(
     layout, cells = layout.take(sample), cells[sample]
     trials: dict[int, list[np.ndarray]] = {j: [] for j in panel.models}
     for _ in range(_MOST_FOLDS):
-        if not (wanted := [j for j in trials if sum(t.shape[1] for t in trials[j]) < _ENOUGH_HELD_OUT]):
+        if not (
+            wanted := [j for j in trials if sum(t.shape[1] for t in trials[j]) < _ENOUGH_HELD_OUT]
+        ):
             break
         hidden = hide_like(np.isnan(cells), rng)
         shown = np.where(hidden, np.nan, cells)
@@ -240,7 +251,11 @@ def _with_gaining(
     is_real = is_named or min(ratios.values(), default=1) < _CLEAR_GAIN
     if not panel.past_only:
         models = {j: models[j] for j in models if is_real and ratios.get(j, not is_named) < _GAIN}
-    return replace(panel, models=models, errors={j: errors[j] for j in errors if j in models}) if models else None
+    return (
+        replace(panel, models=models, errors={j: errors[j] for j in errors if j in models})
+        if models
+        else None
+    )
 
 
 def _trial(
@@ -255,7 +270,9 @@ def _trial(
     """Return four rows of errors: the model's; the same in deviations, or those of a vote of the
     group; and those of a regression on the row and of the rows most like it."""
     if isinstance(model, State):
-        guesses = [carried(shown, signals.layout, signals.past_only, by)[rows] for by in (False, True)]
+        guesses = [
+            carried(shown, signals.layout, signals.past_only, by)[rows] for by in (False, True)
+        ]
         own = np.flatnonzero(signals.owners == j)
         similar = signals.most_related(own[0], len(shown), False) if len(own) else own
         nearest = nearest_cells(signals, similar, shown, rows)
@@ -266,8 +283,12 @@ def _trial(
     process, linear = model.process, model.from_row(signals, np.arange(len(shown)))[0]
     rest = signals.scores[:, model.signal] - linear
     local = np.median(nearest_cells(signals, model.similar, rest, rows), axis=1)
-    errors = np.abs([process.cells(x) - truth for x in (scores, linear[rows], linear[rows] + local)])
-    return np.insert(errors, 1, np.abs(scores - process.scores(truth)) / deviations, 0)[:, sides != ALONE]
+    errors = np.abs(
+        [process.cells(x) - truth for x in (scores, linear[rows], linear[rows] + local)]
+    )
+    return np.insert(errors, 1, np.abs(scores - process.scores(truth)) / deviations, 0)[
+        :, sides != ALONE
+    ]
 
 
 def _calibrated(
@@ -277,4 +298,6 @@ def _calibrated(
         return model.widened(other), float(own.mean())
     by_vote = bool(is_timeless or other.mean() < own.mean())
     errors = other if by_vote else own
-    return State(by_vote, float(np.mean(errors > 0)), float(np.mean(errors**2))), float(errors.mean())
+    return State(by_vote, float(np.mean(errors > 0)), float(np.mean(errors**2))), float(
+        errors.mean()
+    )

@@ -118,7 +118,9 @@ class Process:
             own = spread * pull / (spread * size + noise)
             amplitudes[:, k] += own
             errors = errors - own[layout.groups] * wave
-        return Seasons(frequencies, amplitudes[:, : len(frequencies)] + 1j * amplitudes[:, len(frequencies) :])
+        return Seasons(
+            frequencies, amplitudes[:, : len(frequencies)] + 1j * amplitudes[:, len(frequencies) :]
+        )
 
     def season(self, layout: Layout) -> np.ndarray:
         return self.seasons.at(layout) if self.seasons else np.zeros(len(layout))
@@ -175,7 +177,9 @@ def _offsets(cells: np.ndarray) -> list[float | None]:
     if cells.min() > 0:
         return [None, 0.0]
     # With many zeros, a small offset would win by their density alone.
-    return [None, float(np.quantile(cells[cells > 0], np.mean(cells == 0)))] if cells.any() else [None]
+    return (
+        [None, float(np.quantile(cells[cells > 0], np.mean(cells == 0)))] if cells.any() else [None]
+    )
 
 
 def _likeliest(gaps: np.ndarray, scores: np.ndarray) -> np.ndarray:

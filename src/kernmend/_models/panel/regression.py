@@ -67,7 +67,9 @@ class Regression:
         patterns, kinds = _patterns(np.isnan(features))
         scaled = np.nan_to_num(features) / self.scales
         filled, unknown = _conditional(scaled, patterns, kinds, self.covariance)
-        return filled @ weights, self.spread**2 * (self.noise + (unknown @ weights @ weights)[kinds])
+        return filled @ weights, self.spread**2 * (
+            self.noise + (unknown @ weights @ weights)[kinds]
+        )
 
 
 def spread_of(errors: np.ndarray) -> float:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kernmend._models.panel.keys import Groups, Key, index_keys, is_time_name, words_of
+from kernmend._models.panel.keys import Groups, Key, index_keys, is_time_name, words_in, words_of
 from kernmend._models.panel.layout import Layout
 from kernmend._tables.kinds import TypedTable
 from kernmend._tables.mistakes import is_id_name
@@ -15,9 +15,9 @@ from kernmend._tables.mistakes import is_id_name
 # "auto", None, or the label of a column or index level. A group may also be a list of labels.
 KeyChoice: TypeAlias = Hashable | list[Hashable]
 
-_OWNER_WORDS = frozenset(
+_OWNER_WORDS = words_in(
     "subject patient participant person individual animal customer user household student firm "
-    "store station sensor device unit country site plot group".split()
+    "store station sensor device unit country site plot group"
 )
 _LEAST_KNOWN = 0.9  # share of a key's cells
 _LEADING = 3  # Keys without a telling name or type are looked for among the first columns.
@@ -25,6 +25,7 @@ _MOST_TRIED = 5
 _FEWEST_ROWS = 6
 # The model of the cells handles a few levels well, so without a time a group needs more.
 _FEWEST_GROUPS = 20
+_SEASONS = (4, 7, 12)  # A series may be like itself only a season earlier.
 _SCREENED_ROWS, _SCREENED_COLUMNS = 3000, 40
 
 
@@ -47,8 +48,10 @@ def is_auto(choice: KeyChoice) -> bool:
 
 
 def is_owner_name(name: str | None) -> bool:
-    words = words_of(name or "") - {"no", "nr", "number"}
-    return is_id_name(name or "") or (len(words) == 1 and words <= _OWNER_WORDS)
+    if name is None:
+        return False
+    words = words_of(name) - {"no", "nr", "number"}
+    return is_id_name(name) or (len(words) == 1 and words <= _OWNER_WORDS)
 
 
 def find_structure(
@@ -66,8 +69,6 @@ def find_structure(
         if (key := Key.named(typed, time, "time")) in group_keys:
             raise ValueError(f"{key} cannot be both the group and the time")
         clocks.append((key, key.times(typed)))
-    if past_only and not clocks:
-        raise ValueError("past_only needs a time: name its column or index level with time=")
     if not past_only and (time is None or is_auto(time)):
         clocks.append((None, np.zeros(n)))
     groupings = [Groups.of(typed, group_keys)]
@@ -77,15 +78,33 @@ def find_structure(
         Structure(groups, key, codes, times)
         for key, times in clocks
         for groups, codes in _with_pairs(typed, groupings, key, times)
-        if key or group_keys or _stands_alone(groups)
+        if (
+            _may_order(typed, key, groups, codes, times) or not is_auto(time)
+            if key
+            else group_keys or _stands_alone(groups)
+        )
     ]
+    if past_only and not found:
+        raise ValueError("past_only needs a time: name its column or index level with time=")
     if not found or (n < _FEWEST_ROWS and not is_named and not past_only):
         return None
     likeness, certainty = np.array([_likeness(typed, each) for each in found]).T
     # A time never hurts a group, and a group must be better than none by more than chance.
-    best = int(np.argmax(likeness + [0.05 * bool(s.time) - 0.02 * len(s.groups.keys) for s in found]))
-    is_real = certainty[best] > (2 if n < 50 else 3.5)
-    return found[best] if is_real or is_named or past_only else None
+    best = int(
+        np.argmax(likeness + [0.05 * bool(s.time) - 0.02 * len(s.groups.keys) for s in found])
+    )
+    return found[best] if certainty[best] > 1 or is_named or past_only else None
+
+
+def _may_order(
+    typed: TypedTable, time: Key, groups: Groups, codes: np.ndarray, times: np.ndarray
+) -> bool:
+    """Times may repeat within a group only if a type or a name says what the keys are."""
+    is_date = time.in_index or typed.columns[time.position].kind == "time"
+    is_told = is_time_name(time.name, is_all=True) or any(
+        is_owner_name(k.name) for k in groups.keys
+    )
+    return is_date or is_told or _are_distinct(codes, times)
 
 
 def _stands_alone(groups: Groups) -> bool:
@@ -94,7 +113,10 @@ def _stands_alone(groups: Groups) -> bool:
 
 
 def _with_pairs(
-    typed: TypedTable, groupings: list[tuple[Groups, np.ndarray]], time: Key | None, times: np.ndarray
+    typed: TypedTable,
+    groupings: list[tuple[Groups, np.ndarray]],
+    time: Key | None,
+    times: np.ndarray,
 ) -> Iterator[tuple[Groups, np.ndarray]]:
     """Yield the groupings and, if times repeat within all, pairs such as a store and an item."""
     groupings = [each for each in groupings if time not in each[0].keys]
@@ -114,7 +136,9 @@ def _whole_leading(typed: TypedTable) -> list[int]:
     """Return the first columns of `typed.table` that are all but complete, with whole numbers."""
     cells = typed.table.values[:200, :_LEADING]
     is_whole = (cells == np.round(cells)).mean(axis=0) >= _LEAST_KNOWN
-    return [j for j in np.flatnonzero(is_whole).tolist() if typed.used[j].kind in ("real", "integer")]
+    return [
+        j for j in np.flatnonzero(is_whole).tolist() if typed.used[j].kind in ("real", "integer")
+    ]
 
 
 def _clocks(typed: TypedTable) -> list[tuple[Key, np.ndarray]]:
@@ -122,7 +146,9 @@ def _clocks(typed: TypedTable) -> list[tuple[Key, np.ndarray]]:
     keys = [key for key in index_keys(typed) if _may_be_clock(key, typed)]
     columns = [(Key(j, c.name), c) for j, c in enumerate(typed.columns) if c.name is not None]
     keys += [key for key, column in columns if column.kind == "time"]
-    keys += [key for key, c in columns if c.kind not in ("time", "boolean") and is_time_name(c.name or "")]
+    keys += [
+        key for key, c in columns if c.kind not in ("time", "boolean") and is_time_name(c.name)
+    ]
     for j in _whole_leading(typed):
         key, cells = Key(typed.positions[j], typed.used[j].name), typed.table.values[:, j]
         steps = np.diff(np.unique(cells[~np.isnan(cells)]))
@@ -154,7 +180,11 @@ def _group_keys(typed: TypedTable) -> list[Key]:
     """Return what may be the group: labels that repeat, those with a telling name first."""
     n, values = typed.table.shape[0], typed.table.values
     index = typed.table.row_labels
-    keys = [] if getattr(index, "is_unique", True) and len(index_keys(typed)) < 2 else index_keys(typed)
+    keys = (
+        []
+        if getattr(index, "is_unique", True) and len(index_keys(typed)) < 2
+        else index_keys(typed)
+    )
     keys += [
         Key(j, column.name)
         for j, column in enumerate(typed.columns)
@@ -173,7 +203,7 @@ def _group_keys(typed: TypedTable) -> list[Key]:
 
 
 def _likeness(typed: TypedTable, structure: Structure) -> tuple[float, float]:
-    """Return the mean correlation of neighbouring rows, and the largest in standard errors."""
+    """Return the mean correlation of neighbouring rows, and the largest over that of chance."""
     rng = np.random.default_rng(0)
     # Rows of one time are shuffled: a table that is sorted by a column is no series.
     order = rng.permutation(len(structure.codes))
@@ -185,12 +215,20 @@ def _likeness(typed: TypedTable, structure: Structure) -> tuple[float, float]:
     columns = columns[:: -(-len(columns) // _SCREENED_COLUMNS)]
     cells = typed.table.values[np.ix_(order[layout.rows], columns)]
     seen, sorted_cells = ~np.isnan(cells), np.sort(cells, axis=0)
-    ranks = np.column_stack([np.searchsorted(s, c) for s, c in zip(sorted_cells.T, cells.T, strict=True)])
+    ranks = np.column_stack(
+        [np.searchsorted(s, c) for s, c in zip(sorted_cells.T, cells.T, strict=True)]
+    )
     ranks = (ranks - (ranks * seen).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen
     ranks /= np.sqrt(np.square(ranks).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) + 1e-9
-    follows = ~layout.starts[1:, None]
-    products = ranks[1:] * ranks[:-1] * follows
-    pairs = np.maximum((seen[1:] & seen[:-1] & follows).sum(axis=0), 1)
-    correlations = products.sum(axis=0) / pairs
-    errors = np.maximum(np.sqrt(np.square(products).sum(axis=0)), np.sqrt(pairs)) / pairs
-    return float(np.abs(correlations).mean()), float((correlations / errors).max())
+    befores = [np.column_stack([layout.before(column) for column in seen.T])]
+    for lag in _SEASONS if structure.time and len(layout) > 50 else ():
+        places = np.maximum(np.arange(len(layout)) - lag, -1)
+        befores.append(np.where(layout.groups[places] == layout.groups, places, -1)[:, None])
+    correlations, scores = [], []
+    for before in befores:
+        products = ranks * np.take_along_axis(ranks, before, axis=0) * (before >= 0)
+        pairs = np.maximum(np.count_nonzero(products, axis=0), 1)
+        correlations.append(np.abs(products.sum(axis=0)) / pairs)
+        scores.append(products.sum(axis=0) / np.sqrt(np.maximum(np.square(products).sum(axis=0), pairs)))
+    chance = min(np.sqrt(2 * np.log(np.size(scores))) + 1.6, np.sqrt(len(layout)) / 3)
+    return float(correlations[0].mean()), float(np.max(scores) / chance)

@@ -15,7 +15,7 @@ def is_beyond_chance(evidence: np.ndarray | float, n_tried: float) -> np.ndarray
 
 def rounding_steps(cells: np.ndarray) -> np.ndarray:
     """Return the last decimal place of each column, or about a millionth of its largest cell."""
-    cells = np.nan_to_num(cells[:64])
+    cells = np.nan_to_num(cells)
     scaled = cells * _DECIMALS[:, None, None]
     slack = 1e-7 * np.abs(scaled).max(axis=1, initial=0)  # single precision, or seven digits
     is_whole = np.abs(scaled - np.round(scaled)).max(axis=1, initial=0) <= slack

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from kernmend._models.panel.keys import is_time_name, words_of
+from kernmend._models.panel.keys import is_time_name, words_in, words_of
 from kernmend._models.rules.evidence import is_beyond_chance
 from kernmend._tables.kinds import Column
 
 _NONE_WORDS = frozenset(["no", "n", "none", "never", "false", "absent"])
 # Such columns say how a row was collected. What one form or site left out does have a value.
-_DESIGN_WORDS = frozenset(
+_DESIGN_WORDS = words_in(
     "form version variant questionnaire survey booklet module batch site arm group cohort source "
-    "split asked measured tested answered responded observed recorded available missing".split()
+    "split asked measured tested answered responded observed recorded available missing"
 )
 _FEWEST_AMOUNTS = 6
 _MOSTLY = 0.9
@@ -21,7 +21,7 @@ _MOSTLY = 0.9
 
 @dataclass(frozen=True)
 class Inapplicable:
-    """Column `target` is empty wherever `source` holds `none`, which explains a `share` of its holes."""
+    """`target` is empty wherever `source` holds `none`, which explains a `share` of its holes."""
 
     source: int
     none: float
@@ -34,7 +34,9 @@ class Inapplicable:
         return is_none & np.isnan(values[:, self.target])
 
 
-def find_inapplicable(values: np.ndarray, columns: list[Column], sources: list[int]) -> list[Inapplicable]:
+def find_inapplicable(
+    values: np.ndarray, columns: list[Column], sources: list[int]
+) -> list[Inapplicable]:
     nones = np.array([_none_of(columns[j]) for j in sources])
     given = values[:, sources]
     is_none, seen = given == nones, ~np.isnan(values)
@@ -63,7 +65,9 @@ def _none_of(column: Column) -> float:
     if column.kind != "category":
         return np.nan if column.kind == "time" else 0.0
     words = (str(level).strip().lower() for level in column.levels)
-    return next((k for k, word in enumerate(words) if word in _NONE_WORDS or word.startswith("no ")), np.nan)
+    return next(
+        (k for k, word in enumerate(words) if word in _NONE_WORDS or word.startswith("no ")), np.nan
+    )
 
 
 def _log_choices(n: int, k: int) -> float:
@@ -72,9 +76,9 @@ def _log_choices(n: int, k: int) -> float:
 
 def _means_nothing(source: Column, others: np.ndarray, target: Column) -> bool:
     """Whether the source's value is a "no" or an amount of zero, and not a code among others."""
-    words = words_of(source.name or "")
-    is_about = bool(words & words_of(target.name or "") - _DESIGN_WORDS - {"x", "q", "col", "v"})
-    if not is_about and (words & _DESIGN_WORDS or is_time_name(source.name or "")):
+    words = words_of(source.name)
+    is_about = bool(words & words_of(target.name) - _DESIGN_WORDS - {"x", "q", "col", "v"})
+    if not is_about and (words & _DESIGN_WORDS or is_time_name(source.name)):
         return False
     if source.kind in ("category", "boolean"):
         return True

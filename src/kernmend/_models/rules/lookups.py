@@ -6,8 +6,8 @@ import numpy as np
 
 from kernmend._models.rules.evidence import is_beyond_chance
 
-_SCREENED_PAIRS = 100
-_FEWEST_REPEATS = 8
+_SCREENED_ROWS, _SCREENED_PAIRS, _COMPARED_COLUMNS = 5000, 256, 32
+_FEWEST_REPEATS = 5
 
 
 @dataclass(frozen=True)
@@ -41,38 +41,50 @@ class Lookup:
 
 
 def find_lookups(
-    values: np.ndarray, times: np.ndarray, sources: list[int], is_expected: np.ndarray
+    values: np.ndarray,
+    times: np.ndarray,
+    sources: list[int],
+    is_expected: np.ndarray,
+    medians: np.ndarray,
 ) -> list[Lookup]:
     """Try `sources` against all targets. `is_expected` marks the pairs that need no evidence."""
-    found, n_targets = [], is_expected.shape[1]
+    found, n_targets = [], len(medians)
     for source, expected in zip(sources, is_expected, strict=True):
-        order = np.argsort(given := values[:, source], kind="stable")
-        pairs = np.flatnonzero(given[order[1:]] == given[order[:-1]])
-        pairs = pairs[:: len(pairs) // _SCREENED_PAIRS + 1]
-        differences = values[order[pairs], :n_targets] - values[order[pairs + 1], :n_targets]
-        may_follow = ~(np.abs(differences) > 0).any(axis=0) & (differences == 0).any(axis=0)
+        first, second = (values[rows, :n_targets] for rows in _equal_pairs(values[:, source]))
+        may_follow = ((first == second) & (first != medians)).any(axis=0)
+        may_follow &= ~((first < second) | (first > second)).any(axis=0)
         may_follow[source : source + 1] = False
         for target in np.flatnonzero(may_follow | expected).tolist():
-            rule, cells = Lookup.of(values, times, source, target), values[:, target]
-            if (np.abs(rule.implied(values) - cells) > 0).any():
+            rule = Lookup.of(values, times, source, target)
+            if (np.abs(rule.implied(values) - values[:, target]) > 0).any():
                 continue
             if expected[target] or _is_shown(rule, values, len(sources) * n_targets):
                 found.append(rule)
     return found
 
 
+def _equal_pairs(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return some pairs of rows that have the same key."""
+    for stride in dict.fromkeys([len(keys) // _SCREENED_ROWS + 1, 1]):
+        order = stride * np.argsort(keys[::stride], kind="stable")
+        pairs = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
+        if len(pairs) >= _SCREENED_PAIRS:
+            break
+    pairs = pairs[:: len(pairs) // _SCREENED_PAIRS + 1]
+    return order[pairs], order[pairs + 1]
+
+
 def _is_shown(rule: Lookup, values: np.ndarray, n_tried: int) -> bool:
     """A key's further rows count by how rare their cell is. Copies of a row do not count."""
-    rows = values[~np.isnan(values[:, rule.source] + values[:, rule.target])]
-    if len(rows) - len(rule.keys) < _FEWEST_REPEATS:
-        return False
-    order = np.lexsort((rows[:, rule.source],))
-    given, (_, codes, counts) = rows[order, rule.source], np.unique(
-        rows[order, rule.target], return_inverse=True, return_counts=True
-    )
-    differs = (np.abs(np.diff(rows[order], axis=0)) > 0).any(axis=1)
-    repeats = codes[1:][(given[1:] == given[:-1]) & (differs | (values.shape[1] == 2))]
+    rows = np.flatnonzero(~np.isnan(values[:, rule.source] + values[:, rule.target]))
+    rows = rows[np.argsort(values[rows, rule.source], kind="stable")]
+    _, codes, counts = np.unique(values[rows, rule.target], return_inverse=True, return_counts=True)
+    is_repeat = np.diff(values[rows, rule.source]) == 0
+    if len(rule.keys) > len(rows) / 3 and values.shape[1] > 2:
+        others = values[rows, :: values.shape[1] // _COMPARED_COLUMNS + 1]
+        is_repeat &= (np.abs(np.diff(others, axis=0)) > 0).any(axis=1)
+    repeats = codes[1:][is_repeat]
     # In a column of mostly one value, that value's repeats say little of the rest.
-    rare = repeats[repeats != counts.argmax()]
-    is_common = len(rare) >= max(_FEWEST_REPEATS, (len(rows) - counts.max()) / 4)
-    return is_common and bool(is_beyond_chance(-np.log(counts[repeats] / len(rows)).sum(), n_tried))
+    if np.sum(repeats != counts.argmax()) < max(_FEWEST_REPEATS, (len(rows) - counts.max()) / 4):
+        return False
+    return bool(is_beyond_chance(-np.log(counts[repeats] / len(rows)).sum(), n_tried))

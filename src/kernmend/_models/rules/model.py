@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmend._models.imputation.legal import Legal
-from kernmend._models.panel.keys import Groups, Key, index_keys, words_of
+from kernmend._models.panel.keys import Groups, Key, index_keys, words_in, words_of
 from kernmend._models.panel.search import is_owner_name
 from kernmend._models.rules.evidence import rounding_steps
 from kernmend._models.rules.inapplicable import Inapplicable, find_inapplicable
@@ -21,12 +21,12 @@ from kernmend._tables.times import resolution
 
 _SAMPLED_ROWS = 2000
 _MOST_SOURCES, _MOST_IDENTIFIERS = 32, 4
-_END_WORDS = frozenset(
+_END_WORDS = words_in(
     "min minimum max maximum tmin tmax low lo lower high hi upper start begin end stop first last "
-    "from to".split()
+    "from to"
 )
-_CONTACT_WORDS = frozenset("email mail phone telephone mobile address surname username".split())
-_NAME_WORDS = frozenset("first last full given family middle contact name firstname lastname".split())
+_CONTACT_WORDS = words_in("email mail phone telephone mobile address surname username")
+_NAME_WORDS = words_in("first last full given family middle contact name firstname lastname")
 _ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 
 
@@ -61,7 +61,9 @@ class Rules:
             # Keys that only new rows have are looked up among those.
             for each in (rule, Lookup.of(given, times, rule.source, rule.target)):
                 cells = filled[:, rule.target]
-                np.copyto(cells, each.implied(given, times if is_past else np.inf), where=np.isnan(cells))
+                np.copyto(
+                    cells, each.implied(given, times if is_past else np.inf), where=np.isnan(cells)
+                )
         for absent in self.inapplicable:
             filled[absent.rows(filled), absent.source] = absent.none
         return filled[:, : values.shape[1]].astype(values.dtype, copy=False)
@@ -103,7 +105,12 @@ class Rules:
         for rule in self.inapplicable:
             levels = typed.used[rule.source].levels
             none = repr(levels[int(rule.none)]) if levels else "0"
-            notes.append((rule.target, f"not applicable, and left empty, where {names[rule.source]} is {none}"))
+            notes.append(
+                (
+                    rule.target,
+                    f"not applicable, and left empty, where {names[rule.source]} is {none}",
+                )
+            )
         found: dict[int, list[str]] = {}
         for j, note in notes:
             found.setdefault(j, []).append(note)
@@ -116,12 +123,21 @@ def find_rules(typed: TypedTable, values: np.ndarray, times: np.ndarray | None =
     ranked = np.sort(sample, axis=0)
     counts = np.count_nonzero(ranked == ranked, axis=0)
     n_levels = np.count_nonzero(ranked[1:] > ranked[:-1], axis=0) + 1
+    spaced = ranked[
+        (np.linspace(0, 1, 13)[:, None] * (counts - 1)).astype(int), np.arange(len(used))
+    ]
     is_category, is_time = typed.are("category"), typed.are("time")
     repeats = np.flatnonzero((n_levels > 1) & (is_category | (n_levels <= 0.7 * counts)))
     is_owner = [is_owner_name(column.name) for column in used]
-    sources = sorted(repeats.tolist(), key=lambda j: (not is_owner[j], not is_category[j]))[:_MOST_SOURCES]
+    sources = sorted(repeats.tolist(), key=lambda j: (not is_owner[j], not is_category[j]))[
+        :_MOST_SOURCES
+    ]
     identifiers, codes = _identifiers(typed)
-    sources += [j for j, owns in enumerate(is_owner) if owns and j not in sources and n_levels[j] < counts[j]]
+    sources += [
+        j
+        for j, owns in enumerate(is_owner)
+        if owns and j not in sources and n_levels[j] < counts[j]
+    ]
     keys = [*sources, *range(len(used), len(used) + len(codes))]
     owns = [is_owner[j] for j in sources] + [is_owner_name(g.keys[0].name) for g in identifiers]
     is_private = np.array([_is_private(column) for column in used])
@@ -130,6 +146,7 @@ def find_rules(typed: TypedTable, values: np.ndarray, times: np.ndarray | None =
         np.zeros(len(values)) if times is None else times,
         keys,
         np.outer(owns, is_private).astype(bool),
+        spaced[len(spaced) // 2],
     )
     owners = {key for key, is_one in zip(keys, owns, strict=True) if is_one}
     personal = _personal(used, is_private, lookups, owners)
@@ -138,17 +155,19 @@ def find_rules(typed: TypedTable, values: np.ndarray, times: np.ndarray | None =
     relations, orders = [], []
     if len(numbers) > 1:
         means = np.nansum(sample / np.maximum(counts, 1), axis=0)
-        steps = rounding_steps(ranked[(np.linspace(0, 1, 24)[:, None] * (counts - 1)).astype(int), np.arange(len(used))])
+        steps = rounding_steps(spaced)
         for j in numbers[is_time[numbers]]:
             steps[j] = resolution(ranked[: counts[j], j])
         relations = find_relations(values, sample, numbers, steps)
-        is_end = is_time | [not _END_WORDS.isdisjoint(words_of(c.name or "")) for c in used]
+        is_end = is_time | [not _END_WORDS.isdisjoint(words_of(c.name)) for c in used]
         for columns in (numbers[is_time[numbers]], numbers[~is_time[numbers]]):
             if len(columns) > 1:
                 orders += find_orders(values, columns, means, steps, is_end)
         orders = [order for order in orders if not _is_implied(order, relations)]
     zeros = np.flatnonzero((n_levels > 1) & (is_category | (ranked[0] == 0))).tolist()
-    inapplicable = find_inapplicable(typed.table.values, used, zeros[: 4 * _MOST_SOURCES]) if zeros else []
+    inapplicable = (
+        find_inapplicable(typed.table.values, used, zeros[: 4 * _MOST_SOURCES]) if zeros else []
+    )
     return Rules(identifiers, lookups, relations, orders, inapplicable, personal)
 
 
@@ -163,7 +182,9 @@ def _identifiers(typed: TypedTable) -> tuple[tuple[Groups, ...], list[np.ndarray
 
 
 def _with_identifiers(values: np.ndarray, codes: list[np.ndarray]) -> np.ndarray:
-    return np.column_stack([values, *(np.where(c < 0, np.nan, c) for c in codes)]) if codes else values
+    return (
+        np.column_stack([values, *(np.where(c < 0, np.nan, c) for c in codes)]) if codes else values
+    )
 
 
 def _is_private(column: Column) -> bool:
@@ -172,7 +193,7 @@ def _is_private(column: Column) -> bool:
         return False
     if all(_ADDRESS.fullmatch(str(level)[:300]) for level in column.levels[:5]):
         return True
-    words = words_of(column.name or "")
+    words = words_of(column.name)
     rest = " ".join(words - _NAME_WORDS)
     is_name = any("name" in word for word in words) and (not rest or is_owner_name(rest))
     return is_name or (not words.isdisjoint(_CONTACT_WORDS) and len(column.levels) > 5)
@@ -182,7 +203,11 @@ def _personal(
     used: list[Column], is_private: np.ndarray, lookups: list[Lookup], owners: set[int]
 ) -> list[int]:
     """Return the columns that name someone: by their looks, or as one to one with an ID."""
-    found = {j for j in np.flatnonzero(is_private).tolist() if len(used[j].levels) > 20 or "@" in str(used[j].levels[0])}
+    found = {
+        j
+        for j in np.flatnonzero(is_private).tolist()
+        if len(used[j].levels) > 20 or "@" in str(used[j].levels[0])
+    }
     for rule in lookups:
         n_cells = len(np.unique(rule.cells))
         is_alias = used[rule.target].kind == "category" and n_cells >= max(0.9 * len(rule.keys), 5)
@@ -194,7 +219,7 @@ def _personal(
 
 
 def _is_implied(order: Order, relations: list[Relation]) -> bool:
-    """Whether a relation ties the two columns, as a part and its total, or two units."""
+    """Whether a relation ties the two columns, as it does two units."""
     pair = {order.lower, order.upper}
     return any(len(r.columns) == 2 and pair == set(r.columns.tolist()) for r in relations)
 
@@ -208,9 +233,14 @@ def _equation(relation: Relation, names: list[str]) -> str:
         left = _sum(weights / weights[0], [names[j] for j in columns])
         return f"{left} = {total / weights[0] + 0:.6g}"
     k = alone[np.abs(weights[alone]).argmin()]
-    right = _sum(-np.delete(weights, k) / weights[k], [names[j] for j in columns if j != columns[k]])
+    right = _sum(
+        -np.delete(weights, k) / weights[k], [names[j] for j in columns if j != columns[k]]
+    )
     constant = total / weights[k]
-    return f"{names[columns[k]]} = {right}" + f" {'-' if constant < 0 else '+'} {abs(constant):.6g}" * bool(constant)
+    return (
+        f"{names[columns[k]]} = {right}"
+        + f" {'-' if constant < 0 else '+'} {abs(constant):.6g}" * bool(constant)
+    )
 
 
 def _sum(weights: np.ndarray, names: list[str]) -> str:

@@ -9,7 +9,7 @@ from kernmend._models.rules.evidence import is_beyond_chance
 
 # An order can only be broken where two ranges overlap, so each column meets its nearest in size.
 _COMPARED = 12
-_FIRST_LOOK, _CELLS_PER_LOOK = 24, 2**20
+_FIRST_LOOK, _CELLS_PER_LOOK = 8, 2**20
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,11 @@ class Order:
 
 
 def find_orders(
-    values: np.ndarray, columns: np.ndarray, means: np.ndarray, steps: np.ndarray, is_hinted: np.ndarray
+    values: np.ndarray,
+    columns: np.ndarray,
+    means: np.ndarray,
+    steps: np.ndarray,
+    is_hinted: np.ndarray,
 ) -> list[Order]:
     """Return the orders among `columns`, lowest first. `is_hinted` marks the ends of spans."""
     columns = columns[np.argsort(means[columns], kind="stable")]
@@ -60,5 +64,5 @@ def _is_shown(low: np.ndarray, high: np.ndarray, n_tried: int, is_hinted: bool) 
         return bool(is_beyond_chance(-n * np.log1p(-broken), 0.02))
     # Ranks, so that a long tail does not pass for a wide spread.
     gaps = np.searchsorted(ranked, high) - np.searchsorted(ranked, low)
-    unbounded = max(ndtr(-x.mean() / (x.std() + 1e-300)) for x in (gaps,))
+    unbounded = ndtr(-gaps.mean() / (gaps.std() + 1e-300))
     return bool(is_beyond_chance(-n * np.log1p(-broken), n_tried) and n * unbounded >= 3)

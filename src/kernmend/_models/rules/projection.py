@@ -58,11 +58,15 @@ class _System:
         orders = [Order(*np.searchsorted(columns, [o.lower, o.upper]), o.margin) for o in orders]
         return cls(columns, weights, totals, noises, orders, legal)
 
-    def solve(self, cells: np.ndarray, std: np.ndarray, holes: np.ndarray) -> tuple[np.ndarray, ...]:
+    def solve(
+        self, cells: np.ndarray, std: np.ndarray, holes: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         given = np.where(holes, std, 0).astype(float)
         spreads = np.where(holes, given.clip(1e-9 * np.abs(cells) + 1e-300), 0)
         cells, std = cells.astype(float), given
-        low, high = (np.tile(x[self.columns], (len(cells), 1)) for x in (self.legal.low, self.legal.high))
+        low, high = (
+            np.tile(x[self.columns], (len(cells), 1)) for x in (self.legal.low, self.legal.high)
+        )
         if len(self.weights):
             inverse, scales = self._inverse(spreads)
             left = 1 - np.einsum("nkr,rk,nk,nr->nk", inverse, self.weights, spreads, 1 / scales)
@@ -84,7 +88,9 @@ class _System:
             self._part(cells, spreads)
             self._balance(cells, spreads, low, high)
         # Settle one column after the other, so that the later ones make up for the earlier.
-        is_stepped = [j in self.legal.steps or j in self.legal.choices for j in self.columns.tolist()]
+        is_stepped = [
+            j in self.legal.steps or j in self.legal.choices for j in self.columns.tolist()
+        ]
         for k in np.argsort(np.logical_not(is_stepped), kind="stable"):
             rows = holes[:, k]
             before = cells[:, k].copy()
@@ -100,10 +106,14 @@ class _System:
         """Pass bounds along the orders. Where they conflict, a cell's own bounds win."""
         for order in self.orders:
             k = order.upper
-            low[:, k] = np.maximum(low[:, k], np.minimum(low[:, order.lower] + order.margin, high[:, k]))
+            low[:, k] = np.maximum(
+                low[:, k], np.minimum(low[:, order.lower] + order.margin, high[:, k])
+            )
         for order in reversed(self.orders):
             k = order.lower
-            high[:, k] = np.minimum(high[:, k], np.maximum(high[:, order.upper] - order.margin, low[:, k]))
+            high[:, k] = np.minimum(
+                high[:, k], np.maximum(high[:, order.upper] - order.margin, low[:, k])
+            )
 
     def _part(self, cells: np.ndarray, spreads: np.ndarray) -> None:
         """Move two fills that are in the wrong order apart, the less certain one farther."""
@@ -121,7 +131,9 @@ class _System:
         terms /= scales[:, :, None]
         if len(self.weights) > 1:
             return np.linalg.pinv(terms, 1e-7), scales
-        return (terms / np.maximum(np.square(terms).sum(axis=2, keepdims=True), 1)).swapaxes(1, 2), scales
+        return (terms / np.maximum(np.square(terms).sum(axis=2, keepdims=True), 1)).swapaxes(
+            1, 2
+        ), scales
 
     def _balance(
         self, cells: np.ndarray, spreads: np.ndarray, low: np.ndarray, high: np.ndarray

@@ -45,7 +45,9 @@ def find_relations(
             if (key := (at := np.sort(block[places])).tobytes()) in tried:
                 continue
             tried.add(key)
-            if relation := _verified(values, columns[at], slack[at], steps[columns[at]], len(columns)):
+            if relation := _verified(
+                values, columns[at], slack[at], steps[columns[at]], len(columns)
+            ):
                 direction = np.zeros(len(columns))
                 direction[at] = relation.weights * spreads[at]
                 rest = direction - (basis @ direction) @ basis
@@ -126,12 +128,22 @@ def _verified(
         return None
     middle, limit = (sums.max() + sums.min()) / 2, max(limit, np.ptp(sums) / 2)
     totals = (np.round(middle, digits) for digits in range(-3, 12))
-    total = next((t for t in totals if np.abs(sums - t).max() <= limit and abs(t - sums.mean()) <= 3 * sums.std() / len(sums) ** 0.5 + 1e-3 * limit), sums.mean())
+    total = next(
+        (
+            t
+            for t in totals
+            if np.abs(sums - t).max() <= limit
+            and abs(t - sums.mean()) <= 3 * sums.std() / len(sums) ** 0.5 + 1e-3 * limit
+        ),
+        sums.mean(),
+    )
     # How often would a row keep the relation with one cell taken from another row?
     distinct = np.unique(cells[:2000], axis=0) if (steps < 2 * slack).any() else cells[:2000]
     terms = np.random.default_rng(0).permutation(distinct * weights)
     kept = (np.abs(terms - np.roll(terms, 1, axis=0)) <= limit).mean(axis=0)
-    kept = np.maximum(kept, (limit + np.abs(weights) * steps / 2) / (2 * terms.std(axis=0) + 1e-300))
+    kept = np.maximum(
+        kept, (limit + np.abs(weights) * steps / 2) / (2 * terms.std(axis=0) + 1e-300)
+    )
     evidence = -(len(terms) - len(columns)) * np.log(np.minimum(kept, 1))
     is_tight = limit < terms.std(axis=0).max() / 4
     if is_tight and is_beyond_chance(evidence.min() / 2, float(width) ** 2):
