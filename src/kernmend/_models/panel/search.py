@@ -229,6 +229,8 @@ def _likeness(typed: TypedTable, structure: Structure) -> tuple[float, float]:
         products = ranks * np.take_along_axis(ranks, before, axis=0) * (before >= 0)
         pairs = np.maximum(np.count_nonzero(products, axis=0), 1)
         correlations.append(np.abs(products.sum(axis=0)) / pairs)
-        scores.append(products.sum(axis=0) / np.sqrt(np.maximum(np.square(products).sum(axis=0), pairs)))
+        scores.append(
+            products.sum(axis=0) / np.sqrt(np.maximum(np.square(products).sum(axis=0), pairs))
+        )
     chance = min(np.sqrt(2 * np.log(np.size(scores))) + 1.6, np.sqrt(len(layout)) / 3)
     return float(correlations[0].mean()), float(np.max(scores) / chance)
