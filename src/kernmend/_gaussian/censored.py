@@ -4,7 +4,7 @@ A cell x is missed with chance `dropout + (1 - dropout) * Phi((limit - x) / widt
 three numbers fitted for each column. The holes are drawn in turn, each given the rest of its row.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, special
@@ -21,11 +21,6 @@ _LOWEST, _HIGHEST = (-8, -3, -7), (8, 1, 3)
 _POOLING = np.array([0.1, 1, 1])
 _LONGEST_STEP = 0.3
 _NO_LIMIT = -50
-# A soft curve looks like a sharp limit on noisier cells. This share of its width counts as noise.
-_NOISY_SHARE = 0.5
-_ABSENT_SHARES = np.linspace(0, 0.95, 20)
-# In log likelihood: what the holes must gain for absence to be believed in.
-_EVIDENCE = 4.0
 
 
 def _density(z: np.ndarray) -> np.ndarray:
@@ -44,16 +39,12 @@ def _below_a_cut(shares: np.ndarray) -> np.ndarray:
 class Censored:
     """A Gaussian and a detection curve for each column.
 
-    A Gaussian cannot say that something is off in a whole group of replicates. So where both
-    `partners` of a column are holes too, its cell is `absent` with a fitted chance. It is then
-    no higher than the `usual` hole of its column.
+    Variances are multiplied by `inflation`, since the regressions follow the noise of their rows.
     """
 
     gaussian: Gaussian
     curves: np.ndarray
-    partners: np.ndarray
-    absent: np.ndarray
-    usual: np.ndarray
+    inflation: float
 
     @classmethod
     def fit(cls, data: np.ndarray, limited: np.ndarray, seed: int) -> "Censored":
@@ -66,9 +57,8 @@ class Censored:
         curves[fitted, 0] = np.nanquantile(data[:, fitted], 0.02, axis=0) if fitted.any() else 0
         draws, recent = np.where(holes, limited * _below_a_cut(holes.mean(axis=0)), data), []
         for _ in range(_FITTING_SWEEPS):
-            noise = fitted * holes.sum(axis=0) * (_NOISY_SHARE * np.exp(curves[:, 1])) ** 2
             centred = draws - draws.mean(axis=0)
-            covariance = (centred.T @ centred + np.diag(RIDGE + noise)) / (n + RIDGE)
+            covariance = (centred.T @ centred + RIDGE * np.eye(p)) / (n + RIDGE)
             sweep = _Sweep(Gaussian(draws.mean(axis=0), covariance), curves, holes)
             cavities = sweep.run(draws, rng.random((3, n, p)))
             recent.append((sweep.gaussian.mean, covariance, curves.copy()))
@@ -79,25 +69,9 @@ class Censored:
         mean, covariance, curves = (
             np.mean(each[-_FITTING_SWEEPS // 3 :], axis=0) for each in zip(*recent, strict=True)
         )
-        likeness = covariance / np.sqrt(covariance.diagonal()) * np.where(fitted, 1, np.nan)
-        np.fill_diagonal(likeness, np.nan)
-        partners = np.argsort(-likeness, axis=1)[:, :2]
-        model = cls(Gaussian(mean, covariance), curves, partners, np.zeros(p), np.zeros(p))
-        return model._with_absence(data, fitted) if fitted.sum() > 2 else model
+        return cls(Gaussian(mean, covariance), curves, 1 + 2 * p / n)
 
-    def _with_absence(self, data: np.ndarray, fitted: np.ndarray) -> "Censored":
-        holes, filled = np.isnan(data), self.fill(data)[0]
-        chances, together = self._chances(filled), holes[:, self.partners].all(axis=2)
-        absent = np.zeros(len(fitted))
-        for j in np.flatnonzero(fitted):
-            rows = together[:, j]
-            missed = _ABSENT_SHARES + np.outer(chances[rows, j], 1 - _ABSENT_SHARES)
-            fits = np.log(np.where(holes[rows, j, None], missed, 1 - missed) + 1e-12).sum(axis=0)
-            absent[j] = _ABSENT_SHARES[fits.argmax()] * (fits.max() > fits[0] + _EVIDENCE)
-        usual = np.sum(filled, axis=0, where=holes) / np.maximum(holes.sum(axis=0), 1)
-        return replace(self, absent=absent, usual=usual)
-
-    def _chances(self, filled: np.ndarray) -> np.ndarray:
+    def chances(self, filled: np.ndarray) -> np.ndarray:
         """Return the chance of each cell to be missed, given the rest of its row."""
         sweep = _Sweep(self.gaussian, self.curves, np.zeros(filled.shape, bool))
         cavities = filled - (filled - self.gaussian.mean) @ sweep.precision * sweep.variances
@@ -105,17 +79,22 @@ class Censored:
         return sweep.dropouts + (1 - sweep.dropouts) * below
 
     def fill(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and the standard deviation of each cell, each row on its own."""
+        """Return the mean and the variance of each cell, each row on its own."""
         means, variances = np.empty((2, *data.shape))
         for rows in row_chunks(*data.shape):
             means[rows], variances[rows] = self._moments(data[rows])
-        holes = np.isnan(data)
-        if self.absent.any():
-            prior = self.absent * (holes & holes[:, self.partners].all(axis=2))
-            absent = prior / (prior + (1 - prior) * self._chances(means))
-            drop = np.maximum(means - self.usual, 0)
-            means, variances = means - absent * drop, variances + absent * drop**2
-        return means, np.sqrt(variances)
+        return means, variances * self.inflation
+
+    def draw(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw the holes of each row, given its other cells and that they were missed."""
+        sweep, draws = _Sweep(self.gaussian, self.curves, np.isnan(data)), self._start(data)
+        for _ in range(2 * _BURN_IN):
+            sweep.run(draws, rng.random((3, *data.shape)))
+        return draws
+
+    def _start(self, data: np.ndarray) -> np.ndarray:
+        limits = np.where(self.curves[:, 0] > _NO_LIMIT, self.curves[:, 0], np.inf)
+        return np.where(np.isnan(data), np.minimum(self.gaussian.fill(data, 1), limits), data)
 
     def _moments(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         holes, (n, p) = np.isnan(data), data.shape
@@ -125,8 +104,7 @@ class Censored:
         uniforms = np.concatenate(
             [np.full((3, 1, p, _BURN_IN), 0.5), (strata + 0.5) / _KEPT_SWEEPS], 3
         )
-        start = np.where(self.curves[:, 0] > _NO_LIMIT, self.curves[:, 0], np.inf)
-        draws = np.where(holes, np.minimum(self.gaussian.fill(data, 1), start), data)
+        draws = self._start(data)
         total, squares = np.zeros((2, n, p))
         for k in range(_BURN_IN + _KEPT_SWEEPS):
             sweep.run(draws, np.broadcast_to(uniforms[..., k], (3, n, p)))

@@ -1,13 +1,13 @@
 """Holes that follow low values: how to notice them, and how to fill them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernmend._core.errors import DataWarning, warn
+from kernmend._gaussian.absence import Absence
 from kernmend._gaussian.censored import Censored
-from kernmend._gaussian.model import quick_fill
-from kernmend._models.imputation.problem import standardised
+from kernmend._gaussian.model import fit_gaussian
 from kernmend._search.neighbours import similar_groups
 from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.scaling import Units, centred
@@ -22,9 +22,19 @@ _CLEAR, _WEAK = 4.0, 2.5
 _FAINT = 0.15
 # Cutting a normal at the share q leaves a skewness of about this times sqrt(q).
 _SKEW_OF_A_CUT = 1.4
+# Where holes otherwise fall at random, a cell must be this surely absent to be filled low.
+_SURELY = 0.95
+# The variance of an absent cell, in that of its column.
+_ABSENT_VARIANCE = 0.25
+# With holes in fewer of the columns, a table cannot show whose the limit is.
+_FEW_COLUMNS = 0.05
+# Most columns in one unit have deviations within this factor.
+_SAME_UNIT = 20
+# In standard deviations. A cell beyond this says no more about the others than one at it.
+_FARTHEST = 1e6
 
 
-def _falls_with_level(values: np.ndarray) -> bool:
+def _falls_with_level(values: np.ndarray, errors: float) -> bool:
     """Say whether a row's share of holes plainly falls as its observed mean rises."""
     counts = np.sum(~np.isnan(values), axis=1)
     values, counts = values[counts > 0], counts[counts > 0]
@@ -33,18 +43,18 @@ def _falls_with_level(values: np.ndarray) -> bool:
     pair = np.nansum(values, axis=1) / counts, counts
     x, y = (np.searchsorted(np.sort(z), z) + np.searchsorted(np.sort(z), z, "right") for z in pair)
     r = np.corrcoef(x, y)[0, 1] if np.ptp(x) and np.ptp(y) else 0
-    if r <= max(_PLAIN_CORRELATION, _PLAIN_ERRORS / np.sqrt(len(x))):
+    if r <= max(_PLAIN_CORRELATION, errors / np.sqrt(len(x))):
         return False
     # Ranks alone also follow differences too small to mean anything.
     return bool(np.corrcoef(pair[0].clip(-1, 1), counts)[0, 1] > _PLAIN_CORRELATION / 2)
 
 
-def _limit_is_shared(values: np.ndarray) -> bool:
+def _limit_is_shared(values: np.ndarray, errors: float) -> bool:
     """In a wide table with one unit, such as samples by proteins, low columns have more holes."""
     if len(values) >= values.shape[1]:
         return False
     sample = at_most_rows(values.T, max(_MOST_SCANNED_CELLS // len(values), 200))
-    return _falls_with_level(Units.of(sample).remove(sample))
+    return _falls_with_level(Units.of(sample).remove(sample), errors)
 
 
 def follow_low_values(values: np.ndarray) -> bool:
@@ -53,17 +63,19 @@ def follow_low_values(values: np.ndarray) -> bool:
         return False
     sample = at_most_rows(values, max(_MOST_SCANNED_CELLS // values.shape[1], 200))
     data = Units.of(sample, by_column=True).remove(sample)
-    return _falls_with_level(data) or _limit_is_shared(values)
+    return _falls_with_level(data, _PLAIN_ERRORS) or _limit_is_shared(values, _PLAIN_ERRORS)
 
 
-def _limited_columns(data: np.ndarray, graded: np.ndarray, n_threads: int) -> np.ndarray:
+def _limited_columns(data: np.ndarray, filled: np.ndarray, graded: np.ndarray) -> np.ndarray:
     """Mark the `graded` columns, but for those whose holes are shown to fall at random.
 
     Under a limit, the other columns predict lower values for the holes than for the rest.
     Where they predict nothing, a limit still leaves the observed cells skewed.
     """
-    holes, (n, p) = np.isnan(data), data.shape
-    filled = centred(quick_fill(data, n_threads))
+    # An empty row predicts nothing, whatever emptied it.
+    if data.shape[1] > 1 and (rows := ~np.isnan(data).all(axis=1)).any():
+        data, filled = data[rows], filled[rows]
+    holes, (n, p), filled = np.isnan(data), data.shape, centred(filled)
     precision = np.linalg.inv(filled.T @ filled + p * np.eye(p))
     # Holes count as means here, so that no cell predicts itself through their fills.
     known, shares = centred(data), holes.mean(axis=0)
@@ -80,16 +92,83 @@ def _limited_columns(data: np.ndarray, graded: np.ndarray, n_threads: int) -> np
     strength, needed = np.linalg.norm(expected), np.maximum(_WEAK, _FAINT * expected)
     if strength > _CLEAR and found @ expected < strength * max(_WEAK, _FAINT * strength):
         return graded & (found > np.maximum(_CLEAR, needed))
+    # To count as random, a column must also fall short of what the columns show on the whole.
+    needed = np.minimum(needed, expected * (found @ expected) / (strength**2 + 1e-12) - 2)
     return graded & ((expected < _CLEAR) | (found > needed))
 
 
 @dataclass(frozen=True)
+class _Group:
+    """Standardised columns that are modelled together. Only the `limited` ones have a limit.
+
+    The others lose each cell by a chance of their own, which is in `shares`.
+    """
+
+    columns: np.ndarray
+    limited: np.ndarray
+    shares: np.ndarray
+    censored: Censored | None
+    absence: Absence
+
+    @classmethod
+    def fit(
+        cls, table: np.ndarray, columns: np.ndarray, graded: np.ndarray, seed: int, n_threads: int
+    ) -> "_Group":
+        data = table[:, columns]
+        gaussian = fit_gaussian(data, n_threads, max_iter=4)
+        limited = _limited_columns(data, gaussian.fill(data, n_threads), graded)
+        censored = Censored.fit(data, limited, seed) if limited.any() else None
+        chances = shares = np.isnan(data).mean(axis=0)
+        if censored:
+            chances = np.where(limited, censored.chances(censored.fill(data)[0]), shares)
+        absence = Absence.fit(
+            data, chances, (censored.gaussian if censored else gaussian).covariance, graded
+        )
+        return cls(columns, limited, shares, censored, absence)
+
+    def _present(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each cell's mean and variance if it is present, and its chance to be absent."""
+        means, variances, chances = data, np.zeros(data.shape), self.shares
+        if self.censored:
+            means, variances = self.censored.fill(data)
+            chances = np.where(self.limited, self.censored.chances(means), self.shares)
+        absent = self.absence.chance(np.isnan(data), chances)
+        is_sure = (absent > 0.5) & (absent.max(axis=1, keepdims=True) > _SURELY)
+        absent = np.where(self.limited, absent, is_sure)
+        return np.where(self.limited, means, data), variances * self.limited, absent
+
+    def fill(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        means, variances, absent = self._present(data)
+        is_new = np.isnan(means) & (absent > 0)
+        drop = np.fmax(means - self.absence.level, 0)
+        variances += absent * (1 - absent) * drop**2
+        variances += absent * ((drop > 0) | is_new) * _ABSENT_VARIANCE
+        return np.where(is_new, self.absence.level, means - absent * drop), variances
+
+    def draw(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        draws = (
+            np.where(self.limited, self.censored.draw(data, rng), data) if self.censored else data
+        )
+        if not self.absence.shares.any():
+            return draws
+        means, _, absent = self._present(data)
+        # One uniform a row, since replicates are absent together.
+        is_absent = (rng.random((len(data), 1)) < absent) & ~(means <= self.absence.level)
+        return np.where(
+            is_absent, rng.normal(self.absence.level, _ABSENT_VARIANCE**0.5, data.shape), draws
+        )
+
+
+@dataclass(frozen=True)
 class ColumnLimits:
-    """Fills the holes of the `limited` columns, with a model for each group of columns."""
+    """Fills the holes that are low, with a model for each group of columns. Other holes stay.
+
+    `has_effect` is False where the fitted table had holes, and all seemed to fall at random.
+    """
 
     units: Units
-    limited: np.ndarray
-    models: list[tuple[np.ndarray, Censored]]
+    groups: list[_Group]
+    has_effect: bool = True
 
     @classmethod
     def fit(
@@ -97,21 +176,31 @@ class ColumnLimits:
     ) -> "ColumnLimits":
         units = Units.of(values, by_column=True)
         data = units.remove_rounded(at_most_rows(values, _MOST_FITTED_ROWS))
-        limited, models = graded & (units.spread > 0), []
+        graded = graded & (units.spread > 0) & ~np.isnan(data).all(axis=0)
         size = int(np.clip(len(data) // _ROWS_PER_COLUMN, 2, _MOST_JOINT_COLUMNS))
-        for group in similar_groups(centred(data).T, size, np.random.default_rng(seed)):
-            limited[group] = _limited_columns(data[:, group], limited[group], n_threads)
-            if limited[group].any():
-                models.append((group, Censored.fit(data[:, group], limited[group], seed)))
-        return cls(units, limited, models)
+        groups = similar_groups(centred(data).T, size, np.random.default_rng(seed))
+        return cls(units, [_Group.fit(data, g, graded[g], seed, n_threads) for g in groups])
 
     def fill(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the values with those holes filled, and their deviations; zero elsewhere."""
-        data, deviations = standardised(values, self.units), np.zeros(values.shape)
-        for group, model in self.models:
-            data[:, group], deviations[:, group] = model.fill(data[:, group])
-        own = np.isnan(values) & self.limited
-        return np.where(own, self.units.restore(data), values), own * deviations * self.units.spread
+        data, variances = self._standardised(values), np.zeros(values.shape)
+        for group in self.groups:
+            data[:, group.columns], variances[:, group.columns] = group.fill(data[:, group.columns])
+        return self._restored(values, data), np.sqrt(variances) * self.units.spread
+
+    def draw(self, values: np.ndarray, rng: np.random.Generator, n_threads: int = 1) -> np.ndarray:
+        """Return the values with those holes drawn from their distribution below the limit."""
+        data = self._standardised(values)
+        for group in self.groups:
+            data[:, group.columns] = group.draw(data[:, group.columns], rng)
+        return self._restored(values, data)
+
+    def _standardised(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return self.units.remove(values).clip(-_FARTHEST, _FARTHEST) * (self.units.spread > 0)
+
+    def _restored(self, values: np.ndarray, data: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), self.units.restore(data), values)
 
 
 @dataclass(frozen=True)
@@ -121,18 +210,42 @@ class RowLimits:
     graded: np.ndarray
     reference: np.ndarray
     seed: int
+    has_effect: bool = True
 
-    def fill(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-        """Fit each row beside the filled rows of the table that are most like it."""
-        filled, deviations = values.astype(float), np.zeros(values.shape)
+    def _fits(
+        self, values: np.ndarray, n_threads: int
+    ) -> Iterator[tuple[int, np.ndarray, ColumnLimits]]:
+        """Fit each row with holes as a first column, beside the fitted rows most like it."""
         for i in np.flatnonzero(np.isnan(values[:, self.graded]).any(axis=1)):
             row = values[i, self.graded]
             order = np.argsort(np.nansum(np.abs(self.reference - row), axis=1), kind="stable")
             table = np.column_stack([row, *self.reference[order[: _MOST_JOINT_COLUMNS // 10]]])
-            limits = ColumnLimits.fit(table, np.arange(table.shape[1]) == 0, self.seed, n_threads)
+            is_first = np.arange(table.shape[1]) == 0
+            yield i, table, ColumnLimits.fit(table, is_first, self.seed, n_threads)
+
+    def fill(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+        filled, deviations = values.astype(float), np.zeros(values.shape)
+        for i, table, limits in self._fits(values, n_threads):
             means, spread = limits.fill(table, n_threads)
             filled[i, self.graded], deviations[i, self.graded] = means[:, 0], spread[:, 0]
         return filled, deviations
+
+    def draw(self, values: np.ndarray, rng: np.random.Generator, n_threads: int = 1) -> np.ndarray:
+        drawn = values.astype(float)
+        for i, table, limits in self._fits(values, n_threads):
+            drawn[i, self.graded] = limits.draw(table, rng)[:, 0]
+        return drawn
+
+
+def _rows_are_samples(values: np.ndarray) -> bool:
+    """Say whether to give each row a limit: if the holes show one, or are too few to deny it."""
+    if _limit_is_shared(values, _WEAK):
+        return True
+    gappy = np.isnan(values).any(axis=0)
+    if not (len(values) < values.shape[1] and gappy.any() and gappy.mean() < _FEW_COLUMNS):
+        return False
+    spread = Units.of(values, by_column=True).spread
+    return bool(np.quantile(spread, 0.9) < _SAME_UNIT * np.quantile(spread, 0.1))
 
 
 def fit_limits(
@@ -140,7 +253,7 @@ def fit_limits(
 ) -> tuple[ColumnLimits | RowLimits, np.ndarray, np.ndarray]:
     """Return a model of detection for further rows, and what its `fill` gives for these."""
     model: ColumnLimits | RowLimits
-    if _limit_is_shared(across := values[:, graded]):
+    if _rows_are_samples(across := values[:, graded]):
         limits = ColumnLimits.fit(across.T, np.ones(len(values), bool), seed, n_threads)
         filled, deviations = values.astype(float), np.zeros(values.shape)
         filled[:, graded], deviations[:, graded] = (x.T for x in limits.fill(across.T, n_threads))
@@ -148,7 +261,5 @@ def fit_limits(
     else:
         model = ColumnLimits.fit(values, graded, seed, n_threads)
         filled, deviations = model.fill(values, n_threads)
-    if np.isnan(values).any() and not deviations.any():
-        message = "missing='low' has no effect: the holes do not follow low values"
-        warn(f"{message}, and are filled as if they fell at random", DataWarning)
-    return model, filled, deviations
+    has_effect = bool(deviations.any() or not np.isnan(values).any())
+    return replace(model, has_effect=has_effect), filled, deviations
