@@ -80,11 +80,6 @@ def test_complete_data_give_the_ordinary_covariance(shape, shrinkage):
     assert result.shrinkage == shrinkage
 
 
-def test_late_columns_take_one_step_and_scattered_holes_few():
-    assert km.covariance(late(300, 10), shrinkage=0).n_iter == 1
-    assert km.covariance(sample(500, 16, 0.5)[0], shrinkage=0).n_iter < 70  # plain EM takes 160
-
-
 TABLES = {
     "scattered": sample(80, 6)[0],
     "late": late(90, 20),

@@ -60,7 +60,7 @@ def test_labels_come_back_and_align_the_weights():
 @pytest.mark.parametrize("shrinkage", ["auto", 0, 1])
 @pytest.mark.parametrize(
     ("cells", "words"),
-    [(np.nan, "Nothing is observed"), ([0.1] + [np.nan] * 39, "Only one"), (0.1, "are equal")],
+    [([0.1] + [np.nan] * 39, "Only one"), (0.1, "are equal"), ([0.3, 0.1 + 0.2] * 20, "are equal")],
 )
 def test_a_column_without_a_variance_leaves_the_others_alone(cells, words, shrinkage):
     with pytest.warns(km.DataWarning, match=f"{words}.* column 'odd'"):
@@ -121,6 +121,7 @@ def test_tiny_and_extreme_tables(table):
     [
         (X[:1], {}, "at least 2 rows"),
         (X * np.nan, {}, "every cell"),
+        (FRAME.assign(e=np.nan), {}, "every cell of column 'e' is missing"),
         (X[0], {}, "2-D"),
         (FRAME.assign(e=np.inf), {}, "row 'r0', column 'e'"),
         (FRAME.assign(e="text"), {}, "row 'r0', column 'e'"),

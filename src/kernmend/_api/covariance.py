@@ -1,19 +1,14 @@
 """The entry point."""
 
-from typing import Any, Literal
-
 from numpy.typing import ArrayLike
 
-from kernmend._core.memory import resolve_memory_limit, within_memory_limit
-from kernmend._core.options import RandomState, as_seed, check_flag, check_integer, check_number
-from kernmend._core.threads import resolve_threads
+from kernmend._core.memory import within_memory_limit
+from kernmend._core.options import RandomState
+from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
-from kernmend._models.covariance.columns import checked_weights
-from kernmend._models.covariance.estimate import CovarianceSettings, estimate
+from kernmend._models.covariance.estimate import Shrinkage, estimate_covariance
 from kernmend._models.covariance.result import Covariance
 from kernmend._tables.table import as_table
-
-Shrinkage = Literal["auto"] | float
 
 
 @within_memory_limit
@@ -29,11 +24,12 @@ def covariance(
     n_threads: int | None = None,
     memory_limit: MemoryLimit | None = None,
     progress: bool = False,
+    check_input: bool = True,
 ) -> Covariance:
     """Estimate the covariance of the columns of a table with holes, so that it is safe to invert.
 
-    Every observed cell is used. The result is positive definite, also with more columns than rows,
-    and follows any shift or change of units of a column.
+    The result is positive definite, also with more columns than rows. By default it withstands
+    typing errors, heavy tails and columns with a handful of cells.
 
     Parameters
     ----------
@@ -44,8 +40,8 @@ def covariance(
         is aligned with a frame's index. To forget old rows, pass ``0.5 ** (age / half_life)``.
     shrinkage : "auto" or float from 0 to 1, default "auto"
         How far to pull the correlations towards zero. 0 is plain maximum likelihood, and 1 keeps
-        only the variances. "auto" lets held-out rows choose the share and then each eigenvalue,
-        so it does more than passing its share as a number would.
+        only the variances. "auto" lets held-out rows choose the share and then each eigenvalue.
+        Only "auto" is robust: a number uses every cell as it is.
     implicit : {"zero", "missing"}, default "zero"
         What an absent cell of a sparse matrix is.
     tol : float, optional
@@ -62,6 +58,8 @@ def covariance(
         refused before it starts.
     progress : bool, default False
         Draw a progress bar on standard error.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as -999 for a missing cell.
 
     Returns
     -------
@@ -71,7 +69,7 @@ def covariance(
     Warns
     -----
     DataWarning
-        For a column that is constant or has fewer than two cells, an empty row, a pair of columns
+        For a column that is constant or has one cell, an empty row, a pair of columns
         that is never observed together, and a `shrinkage` that leaves the result singular.
 
     See Also
@@ -107,31 +105,13 @@ def covariance(
     >>> result.correlation.round(1).tolist()
     [[1.0, 0.8], [0.8, 1.0]]
     """
-    settings = checked_settings(
-        shrinkage, tol, max_iter, random_state, n_threads, memory_limit, progress
-    )
-    table = as_table(X, keep_sparse=True, implicit=implicit)
-    return estimate(table, checked_weights(sample_weight, table), settings)
-
-
-def checked_settings(
-    shrinkage: Any,
-    tol: float | None,
-    max_iter: int,
-    random_state: RandomState,
-    n_threads: int | None,
-    memory_limit: MemoryLimit | None,
-    progress: bool = False,
-) -> CovarianceSettings:
-    is_word = isinstance(shrinkage, str)
-    if shrinkage != "auto" if is_word else not 0 <= check_number("shrinkage", shrinkage) <= 1:
-        raise ValueError(f"shrinkage must be 'auto' or a number from 0 to 1; got {shrinkage!r}")
-    return CovarianceSettings(
-        resolve_threads(n_threads),
-        as_seed(random_state),
-        None if is_word else float(shrinkage),
-        None if tol is None else check_number("tol", tol, 0, exclusive=True),
-        check_integer("max_iter", max_iter),
-        None if memory_limit is None else resolve_memory_limit(memory_limit),
-        check_flag("progress", progress),
+    resources = Resources.of(random_state, n_threads, memory_limit, progress)
+    table = as_table(X, keep_sparse=True, implicit=implicit, check_input=check_input)
+    return estimate_covariance(
+        table,
+        resources,
+        sample_weight=sample_weight,
+        shrinkage=shrinkage,
+        tol=tol,
+        max_iter=max_iter,
     )

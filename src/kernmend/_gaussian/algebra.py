@@ -1,13 +1,15 @@
 """Linear algebra in float64 whose bits do not depend on the threads. Call it in `outer_team`."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from kernmend._core.linalg import as_rows
 from kernmend._core.matrices.base import bands, mirror_upper
+from kernmend._ext.conditional import invert_in_place, mirror
 from kernmend._ext.fixed_tiles import factor_in_place, multiply
 
 _GRAM_BAND = 192
+# Up to this side, a matrix is in the cache as a whole.
+_SMALL = 128
 
 
 def product(
@@ -37,13 +39,19 @@ def cholesky(matrix: np.ndarray, n_threads: int = 1, overwrite: bool = False) ->
 
 def mirrored(lower: np.ndarray, n_threads: int = 1) -> np.ndarray:
     """Copy the lower triangle onto the upper one, in place."""
-    mirror_upper(lower.T, n_threads)
+    if len(lower) <= _SMALL:
+        mirror(lower)
+    else:
+        mirror_upper(lower.T, n_threads)
     return lower
 
 
-def inverse_from(factor: np.ndarray) -> np.ndarray:
-    """Return the inverse of the matrix that has this lower Cholesky factor."""
-    return mirrored(lapack.dpotri(factor.T)[0].T)
+def inverted(matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the inverse and the log determinant, from the lower triangle."""
+    inverse = np.array(matrix, float, order="C")
+    if (log_determinant := invert_in_place(inverse)) is None:
+        raise np.linalg.LinAlgError("the covariance is not positive definite")
+    return inverse, log_determinant
 
 
 def add_gram(lower: np.ndarray, rows: np.ndarray, n_threads: int) -> None:

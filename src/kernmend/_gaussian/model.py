@@ -3,59 +3,66 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
-from kernmend._core.tasks import check_cancelled
-from kernmend._core.threads import outer_team
+from kernmend._core.threads import blas_threads_for
+from kernmend._ext.conditional import Patterns, centre
+from kernmend._gaussian.algebra import inverted
+from kernmend._gaussian.em import Step, maximise
 from kernmend._gaussian.expectation import Density, IncompleteRows
-from kernmend._gaussian.observed import ObservedSolver
 from kernmend._search.neighbours import similar_groups
-from kernmend._tables.cells import row_chunks
 from kernmend._tables.holdout import at_most_rows
-from kernmend._tables.scaling import centred, observed_means
+from kernmend._tables.scaling import centred
 
 # The cost of a row grows with the cube of the width, so wider tables are cut into groups.
 MOST_COLUMNS = 400
 # Light, because distances in a fill that is less shrunk find better neighbours.
 RIDGE = 2.0
-_ENTRIES_PER_CHUNK = 2**25
-_WORK_PER_FIT = 1e10
+_WORK_PER_FIT = 3e9
 
 
-def _chunks(data: np.ndarray) -> list[slice]:
-    return row_chunks(len(data), data.shape[1] ** 2, budget=_ENTRIES_PER_CHUNK, least=64)
+@dataclass(frozen=True)
+class Gaussian:
+    """`precision` is the inverse of the covariance. If it is None, each call computes it."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+    precision: np.ndarray | None = None
+
+    def fill(self, data: np.ndarray, n_threads: int) -> np.ndarray:
+        """Return the rows with each hole's conditional mean."""
+        return self._condition(data, n_threads, None)
+
+    def conditional(self, data: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the filled rows, and the conditional variance of each hole; zero elsewhere."""
+        variances = np.zeros(data.shape)
+        return self._condition(data, n_threads, variances), variances
+
+    def variances(self, data: np.ndarray, n_threads: int = 1) -> np.ndarray:
+        return self.conditional(data, n_threads)[1]
+
+    def _condition(
+        self, data: np.ndarray, n_threads: int, variances: np.ndarray | None
+    ) -> np.ndarray:
+        data, filled = np.ascontiguousarray(data, float), np.empty(data.shape)
+        if (precision := self.precision) is None:
+            with blas_threads_for(len(self.mean), 1):
+                precision = inverted(self.covariance)[0]
+        mean, covariance = (
+            np.ascontiguousarray(self.mean, float),
+            np.asarray(self.covariance, float),
+        )
+        patterns = Patterns(np.isnan(data).view(np.uint8), None, 0)
+        model = Density(mean, covariance, precision, 0.0)
+        model.sweep(patterns, data, n_threads, filled=filled, variances=variances)
+        return filled
 
 
 def conditional_means(
     data: np.ndarray, mean: np.ndarray, covariance: np.ndarray, n_threads: int
 ) -> np.ndarray:
     """Fill the holes of rows with this covariance. `mean` is one row, or one for each."""
-    filled, mean = data.astype(float), np.broadcast_to(mean, data.shape)
-    for rows in _chunks(data):
-        check_cancelled()
-        observed = ~np.isnan(data[rows])
-        solver = ObservedSolver(observed, n_threads).factor(covariance)
-        expected = mean[rows] + solver.complete(np.where(observed, data[rows] - mean[rows], 0))
-        np.copyto(filled[rows], expected, where=~observed)
-    return filled
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    mean: np.ndarray
-    covariance: np.ndarray
-
-    def fill(self, data: np.ndarray, n_threads: int) -> np.ndarray:
-        return conditional_means(data, self.mean, self.covariance, n_threads)
-
-    def variances(self, data: np.ndarray) -> np.ndarray:
-        """Return the conditional variance of each hole of a narrow table, and zero elsewhere."""
-        holes, out = np.isnan(data), np.zeros(data.shape)
-        precision, identity = np.linalg.inv(self.covariance), np.eye(data.shape[1])
-        for rows in row_chunks(len(data), identity.size):
-            blocks = np.where(holes[rows, None] & holes[rows, :, None], precision, identity)
-            out[rows] = np.linalg.inv(blocks).diagonal(axis1=1, axis2=2) * holes[rows]
-        return out
+    deviations = Gaussian(np.zeros(len(covariance)), covariance).fill(data - mean, n_threads)
+    return np.where(np.isnan(data), mean + deviations, data)
 
 
 def fit_gaussian(
@@ -71,41 +78,48 @@ def fit_gaussian(
 
     `ridge` pseudo-samples of uncorrelated columns keep the covariance positive definite.
     """
-    data = at_most_rows(data)
-    data = data[~np.isnan(data).all(axis=1)] if not np.isnan(data).all() else data
-    observed, deviations = ~np.isnan(data), centred(data)
-    variance = np.vdot(deviations, deviations) / max(observed.sum(), 1)
-    prior = max(variance, 1e-12) * np.eye(data.shape[1])
-    model = start or _from_pairs(data, deviations, prior)
-    rows = IncompleteRows(np.asarray(data, float), n_threads)
-    for _ in range(min(max_iter, _affordable_rounds(observed))):
-        check_cancelled()
-        with outer_team(n_threads):
-            sums = rows.moments(Density.of(model.mean, model.covariance))
-        scatter = sums.scatter - np.outer(sums.total, sums.total) / len(data)
-        covariance = (scatter + ridge * prior) / (len(data) + ridge)
-        change = np.linalg.norm(covariance - model.covariance) / np.linalg.norm(covariance)
-        model = Gaussian(model.mean + sums.total / len(data), covariance)
-        if change < tol:
-            break
-    return model
+    data = np.ascontiguousarray(at_most_rows(data), float)
+    means, deviations, seen, counts = centre(data)
+    if counts.any() and not counts.all():
+        data = data[counts > 0]
+    n, p = data.shape
+    rows = IncompleteRows(data, n_threads)
+
+    def step(mean: np.ndarray, covariance: np.ndarray) -> Step:
+        model = Density.of(mean, covariance)
+        sums = rows.moments(model)
+        scatter, shift = sums.scatter + prior, sums.total / n
+        objective = sums.deviance + np.vdot(scatter, model.precision)
+        scatter -= n * (shift[:, None] * shift)
+        scatter /= n + ridge
+        moved = scatter - covariance
+        change = (np.vdot(moved, moved) / np.vdot(scatter, scatter)) ** 0.5
+        return Step(mean + shift, scatter, change, objective + ridge * model.log_determinant)
+
+    with blas_threads_for(p, 1):
+        variance = max(np.vdot(deviations, deviations) / max(counts.sum(), 1), 1e-12)
+        prior = ridge * variance * np.eye(p)
+        start = start or Gaussian(means, _from_pairs(deviations, seen, variance))
+        del deviations, seen
+        most = min(max_iter, _affordable_rounds(counts, p))
+        fit = maximise(step, start.mean, start.covariance, tol, most)[0]
+        return Gaussian(fit.mean, fit.covariance, inverted(fit.covariance)[0])
 
 
-def _affordable_rounds(observed: np.ndarray) -> int:
+def _affordable_rounds(counts: np.ndarray, p: int) -> int:
     """Limit EM on wide tables, where a round is dear and the late ones add little."""
-    counts = observed.sum(axis=1, dtype=float)
-    work = min(np.sum(counts**3), np.sum((observed.shape[1] - counts) ** 3))
-    return max(6, int(_WORK_PER_FIT / (work + observed.size * observed.shape[1])))
+    sizes = np.minimum(counts, p - counts)
+    return max(6, int(_WORK_PER_FIT / (sizes @ sizes**2 + len(counts) * p * p + 1)))
 
 
-def _from_pairs(data: np.ndarray, deviations: np.ndarray, prior: np.ndarray) -> Gaussian:
-    """Start from the pairwise covariances, with the eigenvalues that are noise levelled."""
-    seen = (~np.isnan(data)).astype(float)
-    values, vectors = linalg.eigh(deviations.T @ deviations / (seen.T @ seen + 1))
+def _from_pairs(deviations: np.ndarray, seen: np.ndarray, variance: float) -> np.ndarray:
+    """Return the pairwise covariances, with the eigenvalues that are noise levelled."""
+    values, vectors = np.linalg.eigh(deviations.T @ deviations / (seen.T @ seen + 1))
     noise = max(-values[0], 0)
-    signal = np.where(values > noise, values, 0)
-    level = max(0.5 * (values.mean() - signal.mean()), 0.05 * prior[0, 0], 0.1 * noise)
-    return Gaussian(observed_means(data), (vectors * (signal + level)) @ vectors.T)
+    signal = values * (values > noise)
+    level = max(0.5 * (values - signal).sum() / len(values), 0.05 * variance, 0.1 * noise)
+    root = vectors * np.sqrt(signal + level)
+    return root @ root.T
 
 
 def column_groups(data: np.ndarray) -> list[np.ndarray]:

@@ -6,18 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.covariance import EmpiricalCovariance
 
-from kernmend._api.covariance import Shrinkage, checked_settings
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState
+from kernmend._core.resources import Resources
 from kernmend._core.threads import outer_team, resolve_threads
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
-from kernmend._gaussian.expectation import Density, IncompleteRows
-from kernmend._models.covariance.columns import checked_weights
-from kernmend._models.covariance.estimate import estimate
+from kernmend._gaussian.expectation import Density, distances
+from kernmend._models.covariance.estimate import Shrinkage, estimate_covariance
+from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_table, unfitted_on_failure
 
 
-class MissingCovariance(EmpiricalCovariance):
+class MissingCovariance(StoredEstimator, EmpiricalCovariance):
     """A covariance that is safe to invert, from rows with holes. Use it like `LedoitWolf`.
 
     `score` and `mahalanobis` take rows with holes too, and use the cells that each row has.
@@ -38,6 +38,8 @@ class MissingCovariance(EmpiricalCovariance):
         By default, all cores.
     memory_limit : int or str, optional
         Bytes, or a size such as "4GB". A fit that needs more is refused before it starts.
+    check_input : bool, default True
+        Refuse what is almost surely a mistake, such as -999 for a missing cell.
 
     Attributes
     ----------
@@ -81,6 +83,7 @@ class MissingCovariance(EmpiricalCovariance):
         random_state: RandomState = None,
         n_threads: int | None = None,
         memory_limit: MemoryLimit | None = None,
+        check_input: bool = True,
     ) -> None:
         self.shrinkage = shrinkage
         self.implicit = implicit
@@ -89,21 +92,22 @@ class MissingCovariance(EmpiricalCovariance):
         self.random_state = random_state
         self.n_threads = n_threads
         self.memory_limit = memory_limit
+        self.check_input = check_input
 
     @unfitted_on_failure
     @within_memory_limit
     def fit(self, X: TableLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate the mean and covariance. Only the ratios of the weights matter."""
-        settings = checked_settings(
-            self.shrinkage,
-            self.tol,
-            self.max_iter,
-            self.random_state,
-            self.n_threads,
-            self.memory_limit,
-        )
+        resources = Resources.of(self.random_state, self.n_threads, self.memory_limit)
         table = checked_table(self, X, reset=True, implicit=self.implicit, keep_sparse=True)
-        result = estimate(table, checked_weights(sample_weight, table), settings)
+        result = estimate_covariance(
+            table,
+            resources,
+            sample_weight=sample_weight,
+            shrinkage=self.shrinkage,
+            tol=self.tol,
+            max_iter=self.max_iter,
+        )
         self.location_, self.covariance_ = result.mean, result.matrix
         self.correlation_, self.precision_ = result.correlation, result.precision
         self.shrinkage_, self.converged_ = result.shrinkage, result.converged
@@ -129,16 +133,10 @@ class MissingCovariance(EmpiricalCovariance):
         """Return the squared distances, and the log determinants of 2 pi times the covariance."""
         values = checked_table(self, X, reset=False, implicit=self.implicit).values
         std, n_threads = np.sqrt(self.covariance_.diagonal()), resolve_threads(self.n_threads)
-        terms = np.empty((2, len(values)))
         with outer_team(n_threads):
             model = Density.of(np.zeros(len(std)), self.correlation_)
-            table = IncompleteRows((values - self.location_) / std, n_threads)
-            for rows, squares, logs in table.distances(model):
-                terms[:, rows] = (
-                    squares,
-                    logs + ~np.isnan(values[rows]) @ np.log(2 * np.pi * std**2),
-                )
-        return terms
+            squares, logs = distances((values - self.location_) / std, model, n_threads)
+        return np.array([squares, logs + ~np.isnan(values) @ np.log(2 * np.pi * std**2)])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """A table in the form that EM works on, and the way back to the user's columns and units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,7 +16,10 @@ from kernmend._tables.scaling import Units
 from kernmend._tables.table import Table, as_table, name_label
 
 _NAMED = 5
-_LOPSIDED = 0.9
+# With fewer effective cells, one has nine tenths of the weight.
+_LOPSIDED = 1.23
+# Cells that agree to this share of their size differ by rounding.
+_ROUNDING = 1e-11
 # A constant column gets this share of the least other variance, so that Cholesky succeeds.
 _CONSTANT_VARIANCE = 1e-10
 # Beyond these, a variance or its inverse leaves the range of float64.
@@ -33,7 +37,9 @@ def checked_weights(sample_weight: ArrayLike | None, table: Table) -> np.ndarray
             f"sample_weight must have one number for each of the {n:,} rows of X; "
             f"got shape {cells.shape}"
         )
-    weights = as_table(cells[:, None], dtype=float, name="sample_weight", warns=False).values[:, 0]
+    weights = as_table(cells[:, None], dtype=float, name="sample_weight", check_input=False).values[
+        :, 0
+    ]
     index = sample_weight.index if hasattr(sample_weight, "iloc") else None  # type: ignore[union-attr]
     order = order_by_labels(index, table.row_labels, "the labels of sample_weight", "the rows of X")
     weights = weights if order is None else weights[order]
@@ -52,7 +58,8 @@ class Columns:
     """`data` has the columns that vary, standardised and the fullest first; `order` says which.
 
     `rows` are those that have a weight and a cell there. Their weights sum to their effective
-    number. The other fields describe all columns, in the user's order.
+    number. The other fields describe all columns, in the user's order: their observed mean,
+    deviation, number of cells and effective number, and the `origin` and `unit` of `data`.
     """
 
     data: np.ndarray
@@ -62,18 +69,20 @@ class Columns:
     centre: np.ndarray
     spread: np.ndarray
     counts: np.ndarray
-    is_lopsided: np.ndarray
+    sizes: np.ndarray
+    origin: np.ndarray
+    unit: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray) -> "Columns":
         if not weights.all():
             values, weights = values[weights > 0], weights[weights > 0]
         (n, p), (counts, order) = values.shape, _fullest_first(values)
-        centre, spread, heaviest = np.zeros((3, p))
+        centre, spread, sizes = np.zeros((3, p))
         data = np.empty((n, p))
         for band in row_chunks(p, n):
             own = order[band]
-            data[:, band], centre[own], spread[own], heaviest[own] = _standardised(
+            data[:, band], centre[own], spread[own], sizes[own] = _standardised(
                 values[:, own], weights
             )
         if not spread.all():
@@ -82,32 +91,55 @@ class Columns:
         if len(rows):
             weights = weights / weights[rows].max()
             weights *= weights[rows].sum() / np.square(weights[rows]).sum()
-        return cls(data, weights, rows, order, centre, spread, counts, heaviest > _LOPSIDED)
+        return cls(
+            data, weights, rows, order, centre, spread, counts, sizes, centre.copy(), spread.copy()
+        )
 
     def rescale(self, scales: np.ndarray) -> None:
         """Divide the columns of `data` by these, in place."""
         np.divide(self.data, scales, out=self.data)
-        self.spread[self.order] *= scales
+        self.unit[self.order] *= scales
+
+    def shift(self, offsets: np.ndarray) -> None:
+        """Subtract these from the columns of `data`, in place."""
+        np.subtract(self.data, offsets, out=self.data)
+        self.origin[self.order] += offsets * self.unit[self.order]
+
+    def mean_squares(self) -> np.ndarray:
+        seen = ~np.isnan(self.data)
+        return self.weights @ np.where(seen, self.data, 0) ** 2 / (self.weights @ seen)
 
     def restored(self, model: Gaussian) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the means, deviations and correlations of all columns, in the user's units."""
         own, mean, deviations = (
             np.sqrt(model.covariance.diagonal()),
-            self.centre.copy(),
-            self.spread.copy(),
+            self.origin.copy(),
+            self.unit.copy(),
         )
-        mean[self.order] += model.mean * self.spread[self.order]
+        mean[self.order] += model.mean * self.unit[self.order]
         deviations[self.order] *= own
         known = deviations[self.order] if len(self.order) else np.ones(1)
         deviations[self.spread == 0] = max(_CONSTANT_VARIANCE**0.5 * known.min(), _LEAST_DEVIATION)
         deviations[self.counts < 2] = np.median(known)
-        mean[self.counts == 0] = np.median(mean[self.counts > 0])
         correlation = np.eye(len(mean))
         correlation[np.ix_(self.order, self.order)] = model.covariance / np.outer(own, own)
         np.fill_diagonal(correlation, 1)
         return mean, deviations, correlation
 
-    def check_range(self, table: Table) -> None:
+    def check(self, table: Table) -> None:
+        """Refuse a table that has no covariance, or none that float64 can hold."""
+        weighted = "" if len(self.weights) == table.shape[0] else " or has no weight"
+        if not self.counts.any():
+            raise ValueError(f"every cell of X is missing{weighted}")
+        if not self.counts.all():
+            raise ValueError(
+                f"every cell of {_named(table.name_column, self.counts == 0)} is missing"
+                f"{weighted}, so there is no variance to estimate; drop such columns"
+            )
+        if self.counts.max() < 2:
+            raise ValueError(
+                "a covariance needs at least 2 rows, but each column of X has 1 sample"
+            )
         beyond = (self.spread > _MOST_DEVIATION) | (self.spread < _LEAST_DEVIATION)
         if (beyond := beyond & (self.spread > 0)).any():
             j = int(beyond.argmax())
@@ -127,7 +159,7 @@ def _fullest_first(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _standardised(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the columns with weighted mean 0 and variance 1, the units taken out of them, and the
-    share of each one's heaviest cell."""
+    effective number of their cells."""
     units = Units.of(values, by_column=True)
     data = units.remove(values)
     shares = np.where(np.isnan(data), 0, weights[:, None])
@@ -136,7 +168,14 @@ def _standardised(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, 
     data -= centre
     spread = np.sqrt(np.nansum(shares * data**2, axis=0))
     data /= np.where(spread > 0, spread, 1)
-    return data, units.restore(centre), units.spread * spread, shares.max(axis=0)
+    rounding = max(_ROUNDING, np.finfo(values.dtype).eps) * np.abs(units.centre)
+    spread[units.spread * spread <= rounding] = 0
+    return (
+        data,
+        units.restore(centre),
+        units.spread * spread,
+        1 / np.maximum(np.sum(shares**2, axis=0), 1e-300),
+    )
 
 
 def overlaps(values: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndarray:
@@ -147,43 +186,41 @@ def overlaps(values: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndar
     return mirrored(counts)
 
 
-def warn_of_guesses(table: Table, columns: Columns, apart: np.ndarray) -> None:
+def _listed(names: list[str], count: int) -> str:
+    return ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")
+
+
+def _named(name: Callable[[int], str], chosen: np.ndarray) -> str:
+    return _listed([name(j) for j in np.flatnonzero(chosen)[:_NAMED]], chosen.sum())
+
+
+def warn_of_guesses(
+    table: Table, columns: Columns, apart: np.ndarray, constant: np.ndarray
+) -> None:
     """Name, in one warning, all that the data leave open. `apart` marks pairs never both seen."""
-
-    def listed(names: list[str], count: int) -> str:
-        return ", ".join(names) + (
-            f" and {count - len(names):,} more" if count > len(names) else ""
-        )
-
-    def named(chosen: np.ndarray) -> str:
-        return listed([table.name_column(j) for j in np.flatnonzero(chosen)[:_NAMED]], chosen.sum())
-
-    sentences, counts = [], columns.counts
-    guess = "taken as uncorrelated with the rest, with their median variance"
+    sentences = []
     for chosen, sentence in (
-        (counts == 0, f"Nothing is observed in {{}}: {guess}."),
         (
-            columns.is_lopsided & (columns.spread > 0),
-            "One cell has nearly all the weight of {}: the variance is far too small.",
+            (columns.sizes < _LOPSIDED) & (columns.spread > 0),
+            "One cell has nearly all the weight of {}: the variance is a guess.",
         ),
-        (counts == 1, f"Only one cell is observed in {{}}: {guess}."),
+        (columns.counts == 1, "Only one cell is observed in {}: the variance is that of the rest."),
         (
-            (counts > 1) & (columns.spread == 0),
-            "All cells are equal in {}: given a tiny variance, which dominates the inverse.",
+            constant,
+            "All cells are equal in {}, up to rounding: a constant dominates the inverse.",
         ),
     ):
         if chosen.any():
-            sentences.append(sentence.format(named(chosen)))
-    pairs = np.triu(apart & np.outer(counts > 0, counts > 0))
+            sentences.append(sentence.format(_named(table.name_column, chosen)))
+    pairs = np.triu(apart)
     if count := int(np.count_nonzero(pairs)):
         labels, first = table.column_labels, islice(zip(*np.nonzero(pairs), strict=True), _NAMED)
         names = [f"({name_label(labels, i)}, {name_label(labels, j)})" for i, j in first]
         sentences.append(
             f"{count:,} pair{' of columns is' if count == 1 else 's of columns are'} never "
-            f"observed together: {listed(names, count)}; inferred through the other columns."
+            f"observed together: {_listed(names, count)}; inferred through the other columns."
         )
-    if len(empty := np.flatnonzero(np.isnan(table.values).all(axis=1))):
-        names = [table.name_row(i) for i in empty[:_NAMED]]
-        sentences.append(f"Nothing is observed in {listed(names, len(empty))}: left out.")
+    if (empty := np.isnan(table.values).all(axis=1)).any():
+        sentences.append(f"Nothing is observed in {_named(table.name_row, empty)}: left out.")
     if sentences:
         warn(" ".join(sentences), DataWarning)

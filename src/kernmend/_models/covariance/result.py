@@ -1,5 +1,6 @@
 """The result of `covariance`."""
 
+import reprlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from numpy.typing import DTypeLike
 from kernmend._core.errors import import_optional
 from kernmend._core.matrices.spectrum import scaled_condition_number
 from kernmend._core.options import check_choice
-from kernmend._gaussian.algebra import cholesky, inverse_from
+from kernmend._gaussian.algebra import inverted
 from kernmend._tables.containers import Labels, build_container
 
 # Up to this many columns, `repr` can afford the condition number.
@@ -43,6 +44,14 @@ class Covariance:
         Whether EM reached its tolerance.
     n_iter : int
         The number of EM steps of the final fit.
+    outliers : ndarray of shape (k, 2)
+        The row and column positions of the cells that "auto" took for errors, and left out.
+    constant : tuple
+        The labels, or else positions, of the columns that are constant up to rounding.
+    moderated : tuple
+        Likewise the short columns that "auto" moved towards their peers.
+    heavy_tails : bool
+        Whether "auto" found heavy tails, and so gave large rows less weight.
 
     See Also
     --------
@@ -67,6 +76,10 @@ class Covariance:
     converged: bool
     n_iter: int
     _container: str = field(default="array")
+    outliers: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.intp))
+    constant: tuple[Any, ...] = ()
+    moderated: tuple[Any, ...] = ()
+    heavy_tails: bool = False
 
     @cached_property
     def matrix(self) -> np.ndarray:
@@ -74,7 +87,7 @@ class Covariance:
 
     @cached_property
     def precision(self) -> np.ndarray:
-        return inverse_from(cholesky(self.correlation)) / np.outer(self.std, self.std)
+        return inverted(self.correlation)[0] / np.outer(self.std, self.std)
 
     @cached_property
     def condition_number(self) -> float:
@@ -107,4 +120,8 @@ class Covariance:
         parts.append(f"{state} after {self.n_iter} iteration{'s' * (self.n_iter != 1)}")
         if self.n_undefined:
             parts.append(f"{self.n_undefined:,} undefined pair{'s' * (self.n_undefined != 1)}")
+        if count := len(self.outliers):
+            parts.append(f"{count:,} outlier{'s' * (count != 1)} left out")
+        if self.constant:
+            parts.append(f"constant: {reprlib.repr(list(self.constant))}")
         return f"Covariance({', '.join(parts)})"

@@ -7,7 +7,6 @@ import numpy as np
 
 from kernmend._gaussian.model import Gaussian
 from kernmend._models.covariance.columns import Columns
-from kernmend._models.covariance.em import maximise
 from kernmend._models.covariance.stages import Stages
 
 # More folds depend less on the draw. They are used up to this many rows times columns squared.
@@ -64,7 +63,7 @@ class Folds:
     def _fit(self, training: Stages, prior: float, start: Gaussian | None) -> Gaussian:
         # The more pairs are filled in, the shorter a step is beside the way that is left.
         tol = _FOLD_TOL * (1 - training.filled_share) ** 2
-        return maximise(training, prior, start, tol, _FOLD_STEPS, self._report).model
+        return training.fit(prior, start, tol, _FOLD_STEPS, self._report)[0]
 
     def choose_prior(self) -> None:
         """Walk to the number of imagined rows that held-out rows find likeliest."""

@@ -4,14 +4,11 @@ A fitted eigenvector follows the noise of its own rows, so large eigenvalues com
 small ones too small. One share of shrinkage cannot undo that for all of them.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from kernmend._core.linalg import eigenpairs
 from kernmend._gaussian.algebra import add_gram, mirrored, product
 from kernmend._gaussian.model import Gaussian
-from kernmend._models.covariance.em import maximise
 from kernmend._models.covariance.selection import LEAST_SHRINKAGE, Folds
 from kernmend._models.covariance.stages import Stages, whitener_of
 
@@ -21,7 +18,7 @@ _SETTLED = 0.02
 # With this factor, a rescaling adds a fortieth to an eigenvalue at worst.
 _SWAMPED = 10.0
 _TIED = 1e-8
-_ROUGH_STEPS, _LEAST_NOISE = 3, 0.1
+_LEAST_NOISE = 0.1
 
 
 class _Axes:
@@ -45,15 +42,14 @@ class _Axes:
         return Gaussian(self.mean, mirrored(covariance, n_threads))
 
 
-def noise_scales(stages: Stages, report: Callable[[float], object]) -> np.ndarray:
+def noise_scales(stages: Stages, rough: Gaussian) -> np.ndarray:
     """Return units for the standardised columns in which their own noise is more nearly equal.
 
-    Small eigenvalues get levelled, which suits columns that are equally noisy. A rough fit tells
-    the share of each variance that the other columns leave unexplained. That is itself uncertain,
+    Small eigenvalues get levelled, which suits columns that are equally noisy. A `rough` fit, with
+    one imagined row a column, tells what the other columns leave unexplained. That is uncertain,
     so the units go half way towards it, on a log scale.
     """
     p = stages.width
-    rough = maximise(stages, p, None, 0.0, _ROUGH_STEPS, report).model
     whitener = whitener_of(rough, stages.n_threads)
     explained = rough.covariance.diagonal() - 1 / np.einsum("ij,ij->j", whitener, whitener)
     unshrunk = explained * (1 + p / stages.weight)

@@ -6,12 +6,13 @@ into stages by where they end, and only the holes before that point are filled. 
 hundreds of steps for a column that starts late; this needs one if every ending has its own stage.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import lapack
 
 from kernmend._gaussian.algebra import cholesky, mirrored, product
+from kernmend._gaussian.em import Step, maximise
 from kernmend._gaussian.expectation import Density, IncompleteRows, Moments
 from kernmend._gaussian.model import Gaussian
 
@@ -20,6 +21,7 @@ MOST_STAGES = 8
 _WORTH_A_STAGE = 0.01
 # A column that the others predict to this share of its deviation is their exact combination.
 _SINGULAR = 1e-6
+_ROUNDING = 1e-13
 
 
 def stage_widths(ends: np.ndarray, width: int, n_holes: int) -> np.ndarray:
@@ -67,8 +69,7 @@ class Stages:
         for q, known, rows in zip(self._widths, [*self._widths[1:], 0], self._rows, strict=True):
             sums.total, sums.scatter = sums.total[:q], sums.scatter[:q, :q]
             margin = Density(model.mean[:q], model.covariance[:q, :q], precision, logs[:q].sum())
-            rows.add_moments(margin, sums)
-            mirrored(sums.scatter, team)
+            sums.add(rows.moments(margin))
             if known:
                 own = whitener[known:q, :q]
                 sums.deviance += np.vdot(product(own, sums.scatter, team), own)
@@ -89,9 +90,7 @@ class Stages:
         scatter, precision, known = sums.scatter, np.zeros((self.width, self.width)), 0
         for q, rows in zip(self._widths[::-1], self._rows[::-1], strict=True):
             old, new, own = slice(known), slice(known, q), whitener[known:q, :q]
-            if (
-                known
-            ):  # carry the rows that have ended into these columns, by the model's regression
+            if known:  # carry the rows that have ended into these columns, by regression
                 root = lapack.dtrtri(own[:, new].T)[0].T
                 slopes = product(root, own[:, old], team, alpha=-1.0)
                 product(slopes, scatter[old, old], team, scatter[new, old])
@@ -100,22 +99,46 @@ class Stages:
             product(own.T, own, team, precision[:q, :q], beta=1.0)
             sums.total, sums.scatter, known = np.zeros(q), scatter[:q, :q], q
             margin = Density(model.mean[:q], model.covariance[:q, :q], precision[:q, :q], 0.0)
-            rows.add_moments(margin, sums)
+            sums.add(rows.moments(margin))
             mirrored(sums.scatter, team)
         return scatter
 
-    def step(self, model: Gaussian, prior: float) -> tuple[Gaussian, float, np.ndarray]:
-        """Return the next model, and this one's objective and conditional deviations.
+    def fit(
+        self,
+        prior: float,
+        start: Gaussian | None,
+        tol: float,
+        max_iter: int,
+        report: Callable[[float], object],
+    ) -> tuple[Gaussian, int, float]:
+        """Return the likeliest model, the steps and the last change, or raise LinAlgError.
 
         `prior` is the weight of imagined rows whose columns are uncorrelated, with variance 1.
         """
+
+        def step(mean: np.ndarray, covariance: np.ndarray) -> Step:
+            image = self._step(Gaussian(mean, covariance), prior, tol)
+            report(image.change)
+            return image
+
+        if start is None or self.is_exact:
+            start = Gaussian(np.zeros(self.width), np.eye(self.width))
+        last, n_iter = maximise(step, start.mean, start.covariance, tol, max_iter)
+        return Gaussian(last.mean, last.covariance), n_iter, last.change
+
+    def _step(self, model: Gaussian, prior: float, tol: float) -> Step:
         whitener, regressions = whitener_of(model, self.n_threads), []
         for sums, known in self._pooled(model, whitener):
             regressions.append(self._regression(sums, known, prior))
         penalty = np.vdot(whitener, whitener) - 2 * np.log(whitener.diagonal()).sum()
         shift, covariance = self._assemble(regressions[::-1])
-        objective = sums.deviance + prior * penalty
-        return Gaussian(model.mean + shift, covariance), objective, 1 / whitener.diagonal()
+        change = max(np.abs(shift).max(), np.abs(covariance - model.covariance).max())
+        if self.is_exact or change <= tol:
+            # Nearly exact relations show only in the conditional deviations.
+            after = _factor(covariance, self.n_threads).diagonal()
+            moved = np.abs(1 / (whitener.diagonal() * after) - 1) - _ROUNDING / after**2
+            change = 0 if self.is_exact else max(change, moved.max())
+        return Step(model.mean + shift, covariance, float(change), sums.deviance + prior * penalty)
 
     def _regression(self, sums: Moments, known: int, prior: float) -> tuple[np.ndarray, ...]:
         """Return the offsets, slopes and residual covariance of the columns beyond `known`."""
@@ -148,9 +171,9 @@ class Stages:
         return shift, mirrored(S, self.n_threads)
 
 
-def factor_of(model: Gaussian, n_threads: int) -> np.ndarray:
+def _factor(covariance: np.ndarray, n_threads: int) -> np.ndarray:
     """Return the Cholesky factor in the lower triangle, or raise LinAlgError."""
-    factor = cholesky(model.covariance, n_threads)
+    factor = cholesky(covariance, n_threads)
     if factor.diagonal().min() < _SINGULAR:
         raise np.linalg.LinAlgError("the covariance is singular")
     return factor
@@ -158,4 +181,4 @@ def factor_of(model: Gaussian, n_threads: int) -> np.ndarray:
 
 def whitener_of(model: Gaussian, n_threads: int) -> np.ndarray:
     """Return the inverse of that factor. Its leading blocks whiten the leading columns."""
-    return np.tril(lapack.dtrtri(factor_of(model, n_threads).T, overwrite_c=True)[0].T)
+    return np.tril(lapack.dtrtri(_factor(model.covariance, n_threads).T, overwrite_c=True)[0].T)
