@@ -12,6 +12,7 @@ from kernmend._models.panel.regression import Regression, spread_of
 _MOST_FEATURES = 8
 _ROWS_PER_FEATURE = 6
 _FEWEST_ROWS = 3
+_FEW_ALONE = 0.02  # share of the holes, for which no model of the cells is worth fitting
 _COMPARED_ROWS = 4000
 # A regression is chosen by the number of sides on which the group has an observed cell.
 ALONE, ONE_SIDED, BETWEEN = range(3)
@@ -85,6 +86,7 @@ class Quantity:
     related: np.ndarray
     similar: np.ndarray
     shares_times: bool
+    is_often_alone: bool
     regressions: tuple[Regression | None, ...] = ()
     spread: float = 1.0
 
@@ -93,7 +95,9 @@ class Quantity:
         layout, seen = signals.layout, ~np.isnan(signals.scores[:, k])
         related, similar = (signals.most_related(k, seen.sum(), by) for by in (True, False))
         shares_times = layout.starts.sum() > 1 and 1 < layout.moments.max() < len(layout) / 1.5
-        model = cls(k, process, related, similar, bool(shares_times))
+        n_alone = np.sum(np.bincount(layout.groups, seen)[layout.groups] == 0)
+        is_often_alone = n_alone > _FEW_ALONE * np.sum(~seen)
+        model = cls(k, process, related, similar, bool(shares_times), bool(is_often_alone))
         rows = (
             sample[seen[sample]] if 4 * seen[sample].sum() > len(sample) else np.flatnonzero(seen)
         )

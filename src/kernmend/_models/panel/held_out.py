@@ -2,11 +2,66 @@
 
 import numpy as np
 
-from kernmend._models.panel.columns import Signals
+from kernmend._models.panel.columns import ALONE, Quantity, Signals, carried
+from kernmend._models.panel.layout import Layout
+from kernmend._models.panel.model import Panel
 
 _SHARE = 0.12
 _NEIGHBOURS = 8
-_MOST_DONORS = 1000
+_MOST_DONORS, _MOST_ROWS = 1000, 5000
+_ENOUGH_CELLS, _MOST_FOLDS = 250, 6
+
+
+def held_out_errors(
+    panel: Panel, layout: Layout, cells: np.ndarray, is_level: np.ndarray, rng: np.random.Generator
+) -> dict[int, np.ndarray]:
+    """Return rows of absolute errors for each column that has held-out cells.
+
+    The first is the model's. The second is the same in deviations or, for a state, that of the
+    group's vote. The others are of stand-ins for the model of the cells, which see only the row.
+    """
+    sample = layout.sample(_MOST_ROWS)
+    layout, cells = layout.take(sample), cells[sample]
+    found: dict[int, np.ndarray] = {}
+    for _ in range(_MOST_FOLDS):
+        wanted = [j for j in panel.models if j not in found or found[j].shape[1] < _ENOUGH_CELLS]
+        if not wanted:
+            break
+        hidden = hide_like(np.isnan(cells), rng)
+        shown = np.where(hidden, np.nan, cells)
+        signals = panel.signals(layout, shown)
+        for j in wanted:
+            if not len(rows := np.flatnonzero(hidden[:, j])) or np.isnan(shown[:, j]).all():
+                continue
+            if isinstance(model := panel.models[j], Quantity):
+                errors = _quantity_errors(model, signals, rows, cells[rows, j])
+            else:
+                errors = np.abs(_state_guesses(signals, j, shown[:, j], rows) - cells[rows, j])
+                errors = (np.sign(errors) if is_level[j] else errors)[:, ~np.isnan(errors[0])]
+            if errors.size:
+                found[j] = np.hstack([found[j], errors]) if j in found else errors
+    return found
+
+
+def _quantity_errors(
+    model: Quantity, signals: Signals, rows: np.ndarray, truth: np.ndarray
+) -> np.ndarray:
+    scores, deviations, sides = model.predict(signals, rows)
+    process, linear = model.process, model.from_row(signals, np.arange(len(signals.layout)))[0]
+    rest = signals.scores[:, model.signal] - linear
+    local = np.median(_nearest_cells(signals, model.similar, rest, rows), axis=1)
+    errors = [process.cells(x) - truth for x in (scores, linear[rows], linear[rows] + local)]
+    errors.insert(1, (scores - process.scores(truth)) / deviations)
+    return np.abs(errors)[:, sides != ALONE]
+
+
+def _state_guesses(signals: Signals, j: int, cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    guesses = [carried(cells, signals.layout, signals.past_only, by)[rows] for by in (False, True)]
+    own = np.flatnonzero(signals.owners == j)
+    similar = signals.most_related(own[0], len(cells), False) if len(own) else own
+    nearest = _nearest_cells(signals, similar, cells, rows)
+    winners = (nearest[:, :, None] == nearest[:, None]).sum(axis=2).argmax(axis=1)
+    return np.array([*guesses, nearest[np.arange(len(rows)), winners]])
 
 
 def hide_like(holes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -19,7 +74,8 @@ def hide_like(holes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     shifts = rng.integers(1, max(n, 2), int(_SHARE * n) + 1)
     for j, column in enumerate(holes.T):
         if not len(rows := np.flatnonzero(column)):
-            hidden[:, j] = rng.random(n) < _SHARE
+            # New rows may lack single cells, or all.
+            hidden[:, j] = np.minimum(rng.random(n), chances) < _SHARE / 2
             continue
         copies = _SHARE * n / len(rows)
         firsts = np.maximum.accumulate(np.where(np.diff(rows, prepend=-2) > 1, rows, 0))
@@ -28,7 +84,7 @@ def hide_like(holes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return hidden & ~holes
 
 
-def nearest_cells(
+def _nearest_cells(
     signals: Signals, features: np.ndarray, cells: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     """For each of `rows`, return the observed `cells` of the rows that are most like it."""

@@ -1,35 +1,24 @@
 """The part of a table's model that knows of groups and time."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernmend._core.resources import Resources
-from kernmend._models.panel.columns import ALONE, Quantity, Signals, State, carried
-from kernmend._models.panel.held_out import hide_like, nearest_cells
+from kernmend._models.panel.columns import ALONE, Quantity, Signals, State
 from kernmend._models.panel.keys import Groups, Key
 from kernmend._models.panel.layout import Layout
 from kernmend._models.panel.process import Process
-from kernmend._models.panel.search import KeyChoice, find_structure, is_auto
 from kernmend._tables.kinds import TypedTable
-
-_FITTED_ROWS, _HELD_OUT_ROWS = 2500, 5000
-_FEWEST_FITTED_ROWS, _FITTED_CELLS = 400, 50_000
-_MOST_INDICATORS = 12
-_ENOUGH_HELD_OUT, _MOST_FOLDS = 250, 6
-# The model of the cells does better than its stand-in here, which must be beaten by a margin.
-_CLEAR_GAIN, _GAIN = 0.85, 0.97
 
 
 @dataclass(frozen=True)
 class Panel:
     """A model for each column that gains by the rows of the same group, or of nearby times.
 
-    Times count in usual `step`s from `origin`. `processes` describe the columns of numbers, and
-    `indicators` the (column, level) pairs, that regressions draw on. `errors` holds each column's
-    mean absolute error, or share of wrong levels, on held-out cells, and `codes`, `times` and
-    `values` the fitted rows.
+    Times count in usual `step`s from `origin`. `codes`, `times` and `values` are the fitted rows.
+    `processes` describe the columns of numbers, and `indicators` the (column, level) pairs, that
+    regressions draw on. `errors` are those of held-out cells: the root mean square, or the share
+    of wrong levels. In the `contested` columns, the row alone says nearly as much.
     """
 
     groups: Groups
@@ -42,8 +31,9 @@ class Panel:
     values: np.ndarray
     processes: dict[int, Process]
     indicators: tuple[tuple[int, int], ...]
-    models: dict[int, Quantity | State]
-    errors: dict[int, float]
+    models: dict[int, Quantity | State] = field(default_factory=dict)
+    errors: dict[int, float] = field(default_factory=dict)
+    contested: tuple[int, ...] = ()
 
     def predict(
         self, new: TypedTable | None = None, values: np.ndarray | None = None
@@ -146,7 +136,9 @@ class Panel:
                     errors = model.process.random_errors(layout, seen, own, self.past_only)[rows]
                     scores += deviations * errors * np.sqrt(seen.sum() / rng.chisquare(seen.sum()))
                 # The model of the cells knows more of a row alone, but would look at later rows.
-                scores[(sides == ALONE) & (not self.past_only)] = np.nan
+                if not self.past_only:
+                    is_unseen = layout.groups[rows] >= len(self.groups.labels)
+                    scores[(sides == ALONE) & (is_unseen | model.is_often_alone)] = np.nan
                 mean = model.process.cells(scores)
                 with np.errstate(over="ignore"):
                     variance = np.square(deviations * model.process.stretch(scores)) + 0 * mean
@@ -161,143 +153,3 @@ def _normals(signals: Signals, rng: np.random.Generator) -> np.ndarray:
     is_still = ~factor.any(axis=0)
     normals[:, :, is_still] = rng.standard_normal((len(normals), 4, is_still.sum()))
     return normals
-
-
-def fit_panel(
-    typed: TypedTable,
-    values: np.ndarray,
-    resources: Resources,
-    group: KeyChoice = "auto",
-    time: KeyChoice = "auto",
-    past_only: bool = False,
-) -> Panel | None:
-    """Return the model, or None if no column gains. `values` stand in for those of `typed`."""
-    if (found := find_structure(typed, group, time, past_only)) is None:
-        return None
-    if not len(layout := Layout.of(found.codes, found.times)):
-        return None
-    origin, step = float(layout.times.min()), layout.usual_gap()
-    layout, times = (
-        replace(layout, times=(layout.times - origin) / step),
-        (found.times - origin) / step,
-    )
-    cells = values[layout.rows].astype(float)
-    is_level, keys = typed.are("category", "boolean"), found.key_columns(typed)
-    varies = np.fmax.reduce(cells) > np.fmin.reduce(cells)
-    columns = [j for j in np.flatnonzero(varies).tolist() if j not in keys]
-    sample = layout.sample(
-        min(max(_FITTED_CELLS // len(varies), _FEWEST_FITTED_ROWS), _FITTED_ROWS)
-    )
-    processes = {j: Process.fit(cells[:, j], layout, sample) for j in columns if not is_level[j]}
-    indicators = tuple(_indicators(cells, [j for j in columns if is_level[j]]))
-    panel = Panel(
-        found.groups, found.time, past_only, origin, step, found.codes, times, values,
-        processes, indicators, {}, {},
-    )  # fmt: skip
-    signals = panel.signals(layout, cells)
-    models: dict[int, Quantity | State] = {j: State() for j in columns}
-    for k, (j, process) in enumerate(processes.items()):
-        if not _is_constant(cells[:, j], layout):
-            models[j] = Quantity.fit(signals, k, process, sample)
-    is_named = any(choice is not None and not is_auto(choice) for choice in (group, time))
-    return _with_gaining(
-        replace(panel, models=models), layout, cells, is_level, is_named, resources
-    )
-
-
-def _indicators(cells: np.ndarray, columns: list[int]) -> Iterator[tuple[int, int]]:
-    for j in columns:
-        levels, counts = np.unique(cells[~np.isnan(cells[:, j]), j], return_counts=True)
-        yield from ((j, int(level)) for level in levels[np.argsort(-counts)[1:_MOST_INDICATORS]])
-
-
-def _is_constant(cells: np.ndarray, layout: Layout) -> bool:
-    before = layout.before(seen := ~np.isnan(cells))
-    pairs = seen & (before >= 0)
-    return bool(pairs.any() and (cells[pairs] == cells[before[pairs]]).all())
-
-
-def _with_gaining(
-    panel: Panel,
-    layout: Layout,
-    cells: np.ndarray,
-    is_level: np.ndarray,
-    is_named: bool,
-    resources: Resources,
-) -> Panel | None:
-    """Keep the models that beat the row alone on held-out cells, and calibrate their variances."""
-    sample, rng = layout.sample(_HELD_OUT_ROWS), resources.rng("panel")
-    layout, cells = layout.take(sample), cells[sample]
-    trials: dict[int, list[np.ndarray]] = {j: [] for j in panel.models}
-    for _ in range(_MOST_FOLDS):
-        if not (
-            wanted := [j for j in trials if sum(t.shape[1] for t in trials[j]) < _ENOUGH_HELD_OUT]
-        ):
-            break
-        hidden = hide_like(np.isnan(cells), rng)
-        shown = np.where(hidden, np.nan, cells)
-        signals = panel.signals(layout, shown)
-        for j in wanted:
-            if len(rows := np.flatnonzero(hidden[:, j])) and not np.isnan(shown[:, j]).all():
-                model, truth = panel.models[j], cells[rows, j]
-                trials[j].append(_trial(model, signals, j, shown[:, j], rows, truth, is_level[j]))
-    models, errors, ratios = {}, {}, {}
-    for j, model in panel.models.items():
-        own, other, linear, neighbours = np.hstack([np.empty((4, 0)), *trials[j]])
-        if len(own):
-            model, errors[j] = _calibrated(model, own, other, panel.time is None, is_level[j])
-            ratios[j] = errors[j] / (min(linear.mean(), neighbours.mean()) + 1e-300)
-        models[j] = model
-    is_real = is_named or min(ratios.values(), default=1) < _CLEAR_GAIN
-    if not panel.past_only:
-        models = {j: models[j] for j in models if is_real and ratios.get(j, not is_named) < _GAIN}
-    return (
-        replace(panel, models=models, errors={j: errors[j] for j in errors if j in models})
-        if models
-        else None
-    )
-
-
-def _trial(
-    model: Quantity | State,
-    signals: Signals,
-    j: int,
-    shown: np.ndarray,
-    rows: np.ndarray,
-    truth: np.ndarray,
-    is_level: bool,
-) -> np.ndarray:
-    """Return four rows of errors: the model's; the same in deviations, or those of a vote of the
-    group; and those of a regression on the row and of the rows most like it."""
-    if isinstance(model, State):
-        guesses = [
-            carried(shown, signals.layout, signals.past_only, by)[rows] for by in (False, True)
-        ]
-        own = np.flatnonzero(signals.owners == j)
-        similar = signals.most_related(own[0], len(shown), False) if len(own) else own
-        nearest = nearest_cells(signals, similar, shown, rows)
-        votes = (nearest[:, :, None] == nearest[:, None]).sum(axis=2).argmax(axis=1)
-        errors = np.abs(np.array([*guesses, *[nearest[np.arange(len(rows)), votes]] * 2]) - truth)
-        return (np.sign(errors) if is_level else errors)[:, ~np.isnan(errors[0])]
-    scores, deviations, sides = model.predict(signals, rows)
-    process, linear = model.process, model.from_row(signals, np.arange(len(shown)))[0]
-    rest = signals.scores[:, model.signal] - linear
-    local = np.median(nearest_cells(signals, model.similar, rest, rows), axis=1)
-    errors = np.abs(
-        [process.cells(x) - truth for x in (scores, linear[rows], linear[rows] + local)]
-    )
-    return np.insert(errors, 1, np.abs(scores - process.scores(truth)) / deviations, 0)[
-        :, sides != ALONE
-    ]
-
-
-def _calibrated(
-    model: Quantity | State, own: np.ndarray, other: np.ndarray, is_timeless: bool, is_level: bool
-) -> tuple[Quantity | State, float]:
-    if isinstance(model, Quantity):
-        return model.widened(other), float(own.mean())
-    by_vote = bool(is_timeless or other.mean() < own.mean())
-    errors = other if by_vote else own
-    return State(by_vote, float(np.mean(errors > 0)), float(np.mean(errors**2))), float(
-        errors.mean()
-    )

@@ -183,8 +183,11 @@ def _offsets(cells: np.ndarray) -> list[float | None]:
 
 
 def _likeliest(gaps: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    start = _STARTS[kalman.losses(gaps, scores, np.exp(_STARTS)).argmin()]
-    step = 0.01
+    start = _STARTS[kalman.losses(gaps, scores, np.exp(_STARTS)).argmin()].copy()
+    step, bounds = 0.01, _BOUNDS.copy()
+    # Two cells of a group cannot tell a trend from a random step.
+    if np.bincount(np.cumsum(gaps == np.inf), ~np.isnan(scores)).max() < 3:
+        bounds[1] = start[1] = bounds[1, 0]
     moves = step * np.eye(7, 6, -1)
 
     def loss_and_gradient(logs: np.ndarray) -> tuple[float, np.ndarray]:
@@ -196,7 +199,7 @@ def _likeliest(gaps: np.ndarray, scores: np.ndarray) -> np.ndarray:
     options = {"maxfun": 25, "maxls": 4, "ftol": 2e-5}
     return np.exp(
         optimize.minimize(
-            loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=_BOUNDS, options=options
+            loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         ).x
     )
 

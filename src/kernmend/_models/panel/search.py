@@ -47,6 +47,10 @@ def is_auto(choice: KeyChoice) -> bool:
     return isinstance(choice, str) and choice == "auto"
 
 
+def is_named(choice: KeyChoice) -> bool:
+    return choice is not None and not is_auto(choice)
+
+
 def is_owner_name(name: str | None) -> bool:
     if name is None:
         return False
@@ -59,8 +63,8 @@ def find_structure(
 ) -> Structure | None:
     """Return the keys under which neighbouring rows are most alike, if more so than by chance."""
     n = typed.table.shape[0]
-    is_named = any(choice is not None and not is_auto(choice) for choice in (group, time))
-    given = [] if group is None or is_auto(group) else group if isinstance(group, list) else [group]
+    is_asked = is_named(group) or is_named(time) or past_only
+    given = [] if not is_named(group) else group if isinstance(group, list) else [group]
     group_keys = [Key.named(typed, label, "group") for label in given]
     clocks: list[tuple[Key | None, np.ndarray]] = []
     if is_auto(time):
@@ -69,7 +73,7 @@ def find_structure(
         if (key := Key.named(typed, time, "time")) in group_keys:
             raise ValueError(f"{key} cannot be both the group and the time")
         clocks.append((key, key.times(typed)))
-    if not past_only and (time is None or is_auto(time)):
+    if not past_only and not is_named(time):
         clocks.append((None, np.zeros(n)))
     groupings = [Groups.of(typed, group_keys)]
     if is_auto(group):
@@ -86,14 +90,14 @@ def find_structure(
     ]
     if past_only and not found:
         raise ValueError("past_only needs a time: name its column or index level with time=")
-    if not found or (n < _FEWEST_ROWS and not is_named and not past_only):
+    if not found or (n < _FEWEST_ROWS and not is_asked):
         return None
     likeness, certainty = np.array([_likeness(typed, each) for each in found]).T
     # A time never hurts a group, and a group must be better than none by more than chance.
     best = int(
         np.argmax(likeness + [0.05 * bool(s.time) - 0.02 * len(s.groups.keys) for s in found])
     )
-    return found[best] if certainty[best] > 1 or is_named or past_only else None
+    return found[best] if certainty[best] > 1 or is_asked else None
 
 
 def _may_order(
