@@ -1,6 +1,5 @@
-# The metrics of real rows: quickly from sums, or exactly from the shared values. Inline only.
-from cython cimport floating
-from libc.math cimport INFINITY, NAN, fabs, frexp, ldexp, sqrt
+# The metrics of real rows, exactly from the shared values. Inline only.
+from libc.math cimport NAN, fabs, frexp, ldexp, sqrt
 
 
 cdef extern from "pair_rule.h":
@@ -11,6 +10,15 @@ cdef extern from "pair_rule.h":
         PEARSON "KM_PEARSON"
         RBF "KM_RBF"
 
+    enum:
+        XY "KM_XY"
+        XX "KM_XX"
+        YY "KM_YY"
+        COUNT "KM_COUNT"
+        X "KM_X"
+        Y "KM_Y"
+        N_SUMS "KM_N_SUMS"
+
     ctypedef struct Rule "km_rule":
         int metric
         double n_features
@@ -19,89 +27,14 @@ cdef extern from "pair_rule.h":
         double tiny
         double cancellation
 
-
-# Sums over the features that rows x and y share.
-cdef enum:
-    XY, XX, YY, COUNT, X, Y, N_SUMS
+    double within_one "km_within_one"(double) noexcept nogil
+    bint needs_count "km_needs_count"(const Rule*) noexcept nogil
 
 
 cdef inline int check_code(const Rule* rule) except -1:
     if not COSINE <= rule.metric <= RBF:
         raise ValueError(f"No kernel has the code {rule.metric}")
     return 0
-
-
-cdef inline bint needs_count(const Rule* rule) noexcept nogil:
-    return rule.min_overlap > 1 or not (rule.metric == COSINE or rule.metric == JACCARD)
-
-
-cdef inline double within_one(double value) noexcept nogil:
-    value = 1 if value > 1 else value
-    return -1 if value < -1 else value
-
-
-cdef inline double quick_cosine(double xy, double xx, double yy, double tiny) noexcept nogil:
-    cdef double value = within_one(xy / sqrt(xx * yy))
-    value = value if (xx >= tiny) & (yy >= tiny) else INFINITY
-    return NAN if (xx == 0) | (yy == 0) else value
-
-
-cdef inline void finish_sums(
-    Rule rule, const floating* sums, Py_ssize_t stride, Py_ssize_t n, floating* out
-) noexcept nogil:
-    """Turn n sets of sums, whose kinds lie `stride` apart, into entries.
-
-    An entry that the sums cannot give accurately becomes +infinity: `exact_entry` must redo it.
-    A NaN among the sums has the same effect.
-    """
-    cdef const floating* xy = sums + XY * stride
-    cdef const floating* xx = sums + XX * stride
-    cdef const floating* yy = sums + YY * stride
-    cdef const floating* count = sums + COUNT * stride
-    cdef Py_ssize_t c
-    cdef double total, distance
-    if rule.metric == COSINE:
-        for c in range(n):
-            out[c] = <floating>quick_cosine(xy[c], xx[c], yy[c], rule.tiny)
-    elif rule.metric == JACCARD:
-        for c in range(n):
-            out[c] = <floating>within_one(xy[c] / (<double>xx[c] + yy[c] - xy[c]))
-    elif rule.metric == INNER:
-        for c in range(n):
-            out[c] = <floating>(xy[c] * (rule.n_features / count[c]))
-    elif rule.metric == PEARSON:
-        finish_pearson(rule, sums, stride, n, out)
-    else:
-        for c in range(n):
-            total = <double>xx[c] + yy[c]
-            distance = total - 2 * <double>xy[c]
-            out[c] = <floating>(
-                -distance * (rule.n_features / count[c])
-                if (distance >= rule.cancellation * total) & (distance < INFINITY)
-                else INFINITY
-            )
-    if needs_count(&rule):
-        for c in range(n):
-            out[c] = <floating>NAN if count[c] < rule.min_overlap else out[c]
-
-
-cdef inline void finish_pearson(
-    Rule rule, const floating* sums, Py_ssize_t stride, Py_ssize_t n, floating* out
-) noexcept nogil:
-    cdef Py_ssize_t c
-    cdef double count, share, x, y, xx, yy, x_spread, y_spread, value
-    for c in range(n):
-        count, x, y = sums[COUNT * stride + c], sums[X * stride + c], sums[Y * stride + c]
-        xx, yy = sums[XX * stride + c], sums[YY * stride + c]
-        share = 1 / count
-        x_spread, y_spread = xx - x * x * share, yy - y * y * share
-        value = quick_cosine(sums[XY * stride + c] - x * y * share, x_spread, y_spread, rule.tiny)
-        value = (
-            value
-            if (x_spread > rule.cancellation * xx) & (y_spread > rule.cancellation * yy)
-            else INFINITY
-        )
-        out[c] = <floating>(NAN if (count < 2) | (xx == 0) | (yy == 0) else value)
 
 
 cdef inline void rescale(double* x, Py_ssize_t n) noexcept nogil:

@@ -2,14 +2,20 @@
 
 import numpy as np
 
+cimport dispatch  # no-cython-lint
 from cython cimport floating
 from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t
 from libc.string cimport memset
-from pair_formulas cimport (
-    COUNT, JACCARD, N_SUMS, XX, XY, YY, Rule, X, Y, check_code, exact_entry, finish_sums,
-)
+from pair_formulas cimport COUNT, JACCARD, N_SUMS, XX, XY, YY, Rule, X, Y, check_code, exact_entry
+
+
+cdef extern from "sum_formulas.h" nogil:
+    bint finish_sums "KM_BEST(finish_sums_double)"(
+        Rule, const double*, Py_ssize_t, Py_ssize_t, double*
+    )
+
 
 # Columns of the totals of each row.
 cdef enum:

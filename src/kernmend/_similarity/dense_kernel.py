@@ -4,21 +4,23 @@ import math
 
 import numpy as np
 
-from kernmend._core.threads import outer_team
 from kernmend._ext import pairwise_dense
 from kernmend._similarity.rule import CYCLES_PER_CALL, Rule
 from kernmend._tables import cells
 from kernmend._tables.table import Table
 
 
-def _column_means(values: np.ndarray) -> np.ndarray:
-    sums, counts = np.zeros((2, values.shape[1]))
+def _centres(values: np.ndarray) -> np.ndarray:
+    """Return each column's mean; or 0 if most of it is zeros, which the kernel skips."""
+    sums, counts, zeros = np.zeros((3, values.shape[1]))
     with np.errstate(all="ignore"):
         for rows in cells.row_chunks(*values.shape):
             seen = ~np.isnan(values[rows])
             sums += np.where(seen, values[rows], 0).sum(axis=0, dtype=np.float64)
             counts += seen.sum(axis=0)
-        return np.nan_to_num(sums / counts, posinf=0, neginf=0).astype(values.dtype)
+            zeros += (values[rows] == 0).sum(axis=0)
+        means = np.nan_to_num(sums / counts, posinf=0, neginf=0)
+    return np.where(2 * zeros > counts, 0, means).astype(values.dtype)
 
 
 class DenseKernel:
@@ -28,7 +30,7 @@ class DenseKernel:
         self.table, self.rule = Table(table.values), rule.for_kernel(table)
         values = table.values
         self.scales, self.shifts = rule.normalisation(table)
-        self.centres = _column_means(values) if rule.metric.has_gamma else np.zeros_like(values[0])
+        self.centres = _centres(values) if rule.metric.has_gamma else np.zeros_like(values[0])
         self.cycles_per_pair = 20 + values[0].nbytes / 16
         affordable = math.isqrt(int(CYCLES_PER_CALL / self.cycles_per_pair))
         self.block = max(1, min(pairwise_dense.BLOCK_ROWS, affordable))
@@ -39,17 +41,16 @@ class DenseKernel:
         return sum(array.nbytes for array in arrays)
 
     def fill(self, top: int, left: int, out: np.ndarray, upper_only: bool, n_threads: int) -> None:
-        with outer_team(n_threads):
-            pairwise_dense.fill_tile(
-                self.rule,
-                self.table.values,
-                self.centres,
-                self.scales,
-                self.shifts,
-                top,
-                left,
-                out,
-                self.block,
-                upper_only,
-                n_threads,
-            )
+        pairwise_dense.fill_tile(
+            self.rule,
+            self.table.values,
+            self.centres,
+            self.scales,
+            self.shifts,
+            top,
+            left,
+            out,
+            self.block,
+            upper_only,
+            n_threads,
+        )
