@@ -12,6 +12,7 @@ from kernmend._core.errors import DataWarning, warn
 _HARMLESS = r"(?:[+-]*|(?:[^\w=+*/^&|!@<>-]|\d)+(?:e[+-]?\d+)?%?|inf|infinity|nan)\s*$"
 # Text that only looks escaped gets another apostrophe, so that reading can always take one off.
 _is_formula = re.compile(rf"'*\s*(?:[=@]|[+-](?!{_HARMLESS}))", re.IGNORECASE).match
+_is_plain = re.compile(r"(?:-?[\d.]*+\n)*+").fullmatch  # a quick test for a column of numbers
 
 Rows = Sequence[Sequence[str]]
 
@@ -50,6 +51,8 @@ def write_delimited(
     needs_quotes = re.compile(f'["\r\n{delimiter}]').search
 
     def quoted(cells: Sequence[str]) -> Sequence[str]:
+        if _is_plain(lines := "\n".join(cells) + "\n") and lines.count("\n") == len(cells):
+            return cells
         joined = "".join(cells)
         if escape_formulas and any(mark in joined for mark in "=@+-"):
             cells = ["'" + cell if _is_formula(cell) else cell for cell in cells]

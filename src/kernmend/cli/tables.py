@@ -47,6 +47,8 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     if "column_graph" in options:  # It joins the columns of numbers, so only they take part.
         types = {j: types[j] for j in table.data_positions() if j in types}
     frame = pd.DataFrame(table.frame_as(types), copy=False)
+    if "row_graph" not in options and (dates := table.row_dates()) is not None:
+        frame.index = dates  # so that rows inform those near them in time
     if "missing_is" in options:
         options["missing"] = options.pop("missing_is")
     for name in {"min_value", "max_value"} & set(options):

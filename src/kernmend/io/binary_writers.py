@@ -121,7 +121,9 @@ def write_npz(path: Path, output: Output) -> None:
 
 
 def _python_rows(output: Output) -> Iterator[list[Any]]:
-    if output.names is not None:
+    if output.original and output.original.header:
+        yield [cell for (cell,) in _sheet_cells(output.original.header)]
+    elif output.names is not None:
         yield output.names
     for parts in output.panels():
         blocks = [_sheet_cells(p) if isinstance(p, Cells) else p.tolist() for p in parts]

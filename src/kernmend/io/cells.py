@@ -66,5 +66,6 @@ class Original:
     # Titles, units and totals, by how many of the table's lines precede them
     asides: dict[int, Any] = field(default_factory=dict)
     delimiter: str | None = None
+    header: Cells | None = None
     schema: pa.Schema | None = None
     order: tuple[int, ...] = ()  # where each field of the schema stands among `columns`

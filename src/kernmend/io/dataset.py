@@ -216,6 +216,14 @@ class Dataset:
             return frame
         return frame.set_axis([names[j] for j in types], axis="columns")
 
+    def row_dates(self) -> pd.DatetimeIndex | None:
+        """Return the row labels as dates, if that is what they surely are."""
+        if (labels := self.id_column) is None:
+            return None
+        text = pd.Series(labels.text(), dtype="string")
+        held = type_of_text(text, (), replace(self.hints, check_input=False), str)
+        return pd.DatetimeIndex(typed_text(text, held, str)) if held.kind == "date" else None
+
     def _names(self) -> list[str]:
         return self.all_names(self.column_names or [""] * self.values.shape[1])
 

@@ -31,7 +31,7 @@ def parse_date(cell: str, form: str) -> datetime | None:
     """Return None for a cell that is no date in this format. Every year up to 9999 is one."""
     try:
         return datetime.fromisoformat(cell) if form == ISO else datetime.strptime(cell, form)
-    except ValueError:
+    except (ValueError, re.error):  # The latter is for a format that names a part twice.
         return None
 
 

@@ -16,7 +16,7 @@ from kernmend.io.cells import TEXT, Cells
 from kernmend.io.dates import ISO, parse_date, spell_date
 from kernmend.io.typed import ColumnType
 
-_SAMPLE = 60
+_SAMPLE = 30
 _NUMBER = re.compile(
     r"(?P<before>[^\d.,]*)(?P<whole>[\d.,' \xa0\u202f\u2009\u2019]*?)"
     r"(?:(?P<mark>[.,])(?P<fraction>\d*))?(?:(?P<e>[eE])[+-]?\d+)?(?P<after>[^\d.,]*)"

@@ -18,9 +18,11 @@ def write_text(stream: IO[bytes], output: Output, delimiter: str, escape_formula
         for parts in output.panels()
     )
     asides = output.original.asides if output.original else {}
+    header = output.original and output.original.header
+    names = output.names if header is None else header.spelled()
     spelled = {at: [row.spelled() for row in rows] for at, rows in asides.items()}
     write_delimited(
-        stream, output.names, panels, delimiter, escape_formulas, _spell_rows, spelled, warns=False
+        stream, names, panels, delimiter, escape_formulas, _spell_rows, spelled, warns=False
     )
 
 

@@ -91,8 +91,14 @@ def _original(grid: Grid, layout: Layout, text_columns: list[TextColumn]) -> Ori
         cells = cells[np.isin(cells, layout.columns) | (grid.kinds[row, cells] != Kind.EMPTY)]
         found = [cells[:0]] * int(has_gap[row]) + [cells] * int(is_aside[row])
         at = int(np.searchsorted(written, row))
-        asides.setdefault(at, []).extend(grid.original(row, some) for some in found)
-    return Original(columns, "text" if grid.delimiter else "xlsx", asides, grid.delimiter)
+        lines = [grid.original(row, some) for some in found]
+        if grid.delimiter == " " and len(cells) != len(layout.columns):  # a sentence
+            lines = [Cells(pa.array([" ".join(line.spelled())])) for line in lines]
+        asides.setdefault(at, []).extend(lines)
+    header = None  # R leaves out its first cell.
+    if layout.header is not None and grid.lengths[layout.header] > layout.columns[-1]:
+        header = grid.original(layout.header, layout.columns)
+    return Original(columns, "text" if grid.delimiter else "xlsx", asides, grid.delimiter, header)
 
 
 class _Cells:
