@@ -47,7 +47,8 @@ class Console:
             spelled = {"True": f"--{name}", "False": f"--no-{name}", "None": f"--{name} free"}
             return spelled.get(value, f"--{name} {value}")
 
-        return _KEYWORD.sub(as_flag, message)
+        # Some messages give both the keyword and, in brackets, its flag.
+        return re.sub(r"(--[\w-]+(?: \S+)?) \(\1\)", r"\1", _KEYWORD.sub(as_flag, message))
 
     @staticmethod
     def _write(message: str) -> None:

@@ -109,7 +109,7 @@ def diagnose(arguments: dict[str, Any], console: Console) -> None:
     """Describe a matrix, as a table with one row."""
     job = Job(arguments, console)
     matrix = job.read_matrix()
-    found = km.diagnose(matrix.labelled())
+    found = km.diagnose(matrix.labelled(), **job.options)
     values = [getattr(found, name) for name in _DIAGNOSIS]
     parts = [pd.Series([v]) if isinstance(v, bool) else np.array([[v]]) for v in values]
     job.write(columns_output(list(_DIAGNOSIS), parts))
