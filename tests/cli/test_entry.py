@@ -90,6 +90,7 @@ def test_flags_are_the_library_options(functions, given, own):
     assert set(given) - options == set(own.split())
     python_only = {"X", "A", "callback", "client", "overwrite", "calibrate_options"}
     python_only |= {"missing", "return_std"}  # as --missing-is and --result std
+    python_only |= set(flags.READING)  # which every command has
     assert options - set(given) - python_only <= set(flags.BOX)  # affinity has --bounds
 
 

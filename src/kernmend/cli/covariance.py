@@ -11,7 +11,7 @@ from kernmend.cli.console import Console
 from kernmend.cli.job import Job
 from kernmend.io.dataset import Dataset, find_column
 from kernmend.io.output import matrix_output
-from kernmend.io.wording import counted
+from kernmend.io.wording import counted, listing, quote
 
 
 def covariance(arguments: dict[str, Any], console: Console) -> None:
@@ -35,9 +35,15 @@ def covariance(arguments: dict[str, Any], console: Console) -> None:
     matrix = getattr(result, wanted[0]) if wanted else result.matrix
     job.write(matrix_output(p, lambda start, stop: matrix[start:stop], labels))
     ending = "converged in" if result.converged else "NOT converged after"
+    facts = [f"{counted(len(result.outliers), 'cell')} left out as far out"] * bool(
+        len(result.outliers)
+    )
+    for what, names in (("constant", result.constant), ("variance shrunk in", result.moderated)):
+        facts += [f"{what} {listing([quote(name) for name in names])}"] if names else []
     console.say(
         f"Result: {p:,} x {p:,} {wanted[0] if wanted else 'covariance'}; shrinkage "
         f"{result.shrinkage:.3g}; {ending} {counted(result.n_iter, 'iteration')}"
+        + "".join(f"; {fact}" for fact in facts)
     )
 
 
