@@ -1,0 +1,227 @@
+"""The fitted ratings model. Its time and memory follow the observed cells."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from kernmend._models.latent.columns import FARTHEST, pool_columns
+from kernmend._models.latent.factors import packed_size
+from kernmend._models.ratings.sides import Lines, Prior, Side, learn_prior, regress, with_one
+from kernmend._tables.cells import row_chunks
+
+_RANKS = (8, 16, 32, 64)
+_GAIN_TO_DOUBLE, _WORTHWHILE_GAIN = 0.01, 0.001
+_MOST_SWEEPS, _SWEEPS_PER_LOOK, _SWEEPS_ON_ALL_CELLS, _SWEEPS_FOR_A_ROW = 90, 3, 4, 3
+_MOST_HELD_OUT = 50_000
+# The moments of all lines may take this many floats, or so many for each cell.
+_FLOATS, _FLOATS_PER_CELL = 2**24, 16
+BYTES_PER_LINE, BYTES_PER_OBSERVED = 1000, 120 + 12 * _FLOATS_PER_CELL
+# Columns have units of their own if their deviations, or their means, differ by more than this.
+_LOG_DEVIATIONS_APART, _DEVIATIONS_APART, _FEWEST_TO_MEASURE = 0.4, 3, 5
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """A row is expected at `means @ Ratings.basis.T`."""
+
+    means: np.ndarray
+    noise: np.ndarray
+    uncertainty: np.ndarray
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """Cells are CSR matrices in which stored means observed. Rows are inferred one by one."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    columns: Side
+    row_prior: Prior
+    typical_column: np.ndarray  # the mean of their moments
+    column_uncertainty: np.ndarray
+    variance_level: float = 1.0
+
+    @property
+    def basis(self) -> np.ndarray:
+        basis = with_one(self.columns.means, self.columns.rank) * self.scale[:, None]
+        basis[:, -1] += self.centre
+        return basis
+
+    def scores(self, cells: sparse.csr_array, n_threads: int) -> RowScores:
+        lines = Lines.of(_standardised(cells, self.centre, self.scale))
+        noise, rank = np.full(cells.shape[0], self.row_prior.noise, np.float32), self.columns.rank
+        for _ in range(_SWEEPS_FOR_A_ROW):
+            rows = regress(lines, self.columns, self.row_prior, noise, n_threads)[0]
+            noise = rows.noise
+        means = np.column_stack([rows.means[:, : rank + 1], np.ones(len(noise))])
+        return RowScores(means, noise, rows.uncertainty(self.typical_column))
+
+    def variance_factors(self, rows: RowScores) -> tuple[np.ndarray, np.ndarray]:
+        """Return L and R such that `L @ R.T` holds the holes' variances, over `scale**2`."""
+        left = np.column_stack([rows.noise, rows.uncertainty, np.ones(len(rows.noise))])
+        right = [self.columns.noise, np.ones(len(self.scale)), self.column_uncertainty]
+        return self.variance_level * left, np.column_stack(right)
+
+    def residuals(self, cells: sparse.csr_array, rows: RowScores) -> sparse.csr_array:
+        """Return how far the observed cells lie from what the scores give."""
+        fitted = _products(rows.means, _rows_of(cells), self.basis, cells.indices)
+        return sparse.csr_array((cells.data - fitted, cells.indices, cells.indptr), cells.shape)
+
+
+@dataclass(frozen=True)
+class RatingsFit:
+    """The model of all cells, and the guesses that were made at some while they were held out."""
+
+    model: Ratings
+    rows: np.ndarray
+    columns: np.ndarray
+    guesses: np.ndarray
+
+
+@dataclass(frozen=True)
+class _State:
+    rows: Side
+    columns: Side
+    row_prior: Prior
+    column_prior: Prior
+
+    def swept(self, by_row: Lines, by_column: Lines, n_threads: int) -> "_State":
+        columns, noise = regress(
+            by_column, self.rows, self.column_prior, self.columns.noise, n_threads
+        )
+        column_prior = learn_prior(by_column, columns, noise)
+        rows, noise = regress(by_row, columns, self.row_prior, self.rows.noise, n_threads)
+        return _State(rows, columns, learn_prior(by_row, rows, noise), column_prior)
+
+    def predict(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        rank, left, right = self.rows.rank, self.rows.means, self.columns.means
+        return _products(left[:, :rank], i, right[:, :rank], j) + left[i, rank] + right[j, rank]
+
+    def model(self, by_row: Lines, by_column: Lines, *units: np.ndarray) -> Ratings:
+        typical_row = self.rows.mean_moment(by_row.counts > 0)
+        typical_column = self.columns.mean_moment(by_column.counts > 0)
+        uncertainty = self.columns.uncertainty(typical_row)
+        centre, scale = units
+        return Ratings(centre, scale, self.columns, self.row_prior, typical_column, uncertainty)
+
+
+def fit_ratings(
+    cells: sparse.csr_array,
+    rng: np.random.Generator,
+    n_threads: int,
+    on_progress: Callable[[float], object] = lambda share: None,
+    held: np.ndarray | None = None,
+) -> RatingsFit:
+    """Fit at least two cells. The rank, the sweeps and the variances follow held-out ones.
+
+    `held` gives their places in `cells.data`, and `on_progress` is told the share that is done.
+    """
+    units = _units(cells)
+    standard = _standardised(cells, *units)
+    if held is None:
+        held = rng.choice(cells.nnz, min(cells.nnz // 10 + 1, _MOST_HELD_OUT), replace=False)
+    i, j, truth = _rows_of(cells)[held], cells.indices[held], standard.data[held]
+    training = _without(standard, held)
+    lines, n_sweeps = (Lines.of(training), Lines.of(training.T.tocsr())), 0
+
+    def fitted(rank: int) -> tuple[float, _State]:
+        nonlocal n_sweeps
+        state, errors = _start(training, rank, rng), [np.inf]
+        for _ in range(_MOST_SWEEPS // _SWEEPS_PER_LOOK):
+            for _ in range(_SWEEPS_PER_LOOK):
+                state, n_sweeps = state.swept(*lines, n_threads), n_sweeps + 1
+                on_progress(n_sweeps / (n_sweeps + _MOST_SWEEPS / 3))
+            errors.append(float(np.mean((state.predict(i, j) - truth) ** 2)))
+            if len(errors) > 3 and errors[-1] > errors[-2] * (1 - _WORTHWHILE_GAIN):
+                break
+        return errors[-1], state
+
+    first, *higher = sorted({min(rank, *cells.shape) for rank in _RANKS})
+    least, best = fitted(first)
+    for rank in higher:
+        if sum(cells.shape) * packed_size(rank + 2) > max(_FLOATS, _FLOATS_PER_CELL * cells.nnz):
+            break
+        error, state = fitted(rank)
+        best, is_gain = state if error < least else best, error < least * (1 - _GAIN_TO_DOUBLE)
+        if not is_gain:
+            break
+        least = error
+    guesses, blind = best.predict(i, j), best.model(*lines, *units)
+    own = RowScores(best.rows.means, best.rows.noise, best.rows.uncertainty(blind.typical_column))
+    left, right = blind.variance_factors(own)
+    level = (np.sum((guesses - truth) ** 2 / _products(left, i, right, j)) + 20) / (len(i) + 20)
+    lines = Lines.of(standard), Lines.of(standard.T.tocsr())
+    for _ in range(_SWEEPS_ON_ALL_CELLS):
+        best = best.swept(*lines, n_threads)
+    on_progress(1.0)
+    model = replace(best.model(*lines, *units), variance_level=float(level))
+    return RatingsFit(model, i, j, model.centre[j] + model.scale[j] * guesses)
+
+
+def observed_cells(values: np.ndarray) -> sparse.csr_array:
+    """Store the cells of a dense table that are not NaN."""
+    seen = values == values
+    starts = np.concatenate([[0], np.cumsum(np.count_nonzero(seen, axis=1))])
+    places = np.flatnonzero(seen)
+    return sparse.csr_array((values.take(places), places % values.shape[1], starts), values.shape)
+
+
+def _start(cells: sparse.csr_array, rank: int, rng: np.random.Generator) -> _State:
+    """Start the rows at the leading singular vectors of what rough biases leave."""
+    (n, d), i, j = cells.shape, _rows_of(cells), cells.indices
+    down, across = np.bincount(i, minlength=n) + 5, np.bincount(j, minlength=d) + 5
+    rest = cells.data - (np.bincount(j, cells.data, d) / across)[j]
+    biases = np.bincount(i, rest, n) / down
+    rest = (rest - biases[i]) / np.sqrt(down[i] * across[j])
+    balanced, factors = sparse.csr_array((rest, j, cells.indptr), (n, d)), rng.random((n, rank))
+    for _ in range(4):
+        factors = np.linalg.qr(balanced @ (balanced.T @ factors))[0]
+    columns, slopes = Side(rank, np.empty(0), np.empty(0), np.full(d, 0.5, "f")), np.zeros((2, rank + 1))
+    priors = Prior(slopes, np.eye(rank + 1), 1.0), Prior(slopes, np.diag([4.0 * rank] * rank + [4]), 0.5)
+    return _State(Side.certain(factors * n**0.5, biases), columns, *priors)
+
+
+def _units(cells: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Return a centre and a scale for each column: the same for all, unless they plainly differ."""
+    d, j, unit = cells.shape[1], cells.indices, float(np.abs(cells.data).max()) or 1.0
+    data, counts = cells.data.astype(float) / unit, np.maximum(np.bincount(j, minlength=d), 1)
+    means = np.bincount(j, data, d) / counts
+    deviations = np.sqrt(np.bincount(j, (data - means[j]) ** 2, d) / counts)
+    is_measured = (counts >= _FEWEST_TO_MEASURE) & (deviations > 1e-12 * np.abs(means)) & (deviations > 0)
+    if is_measured.sum() > 1:
+        logs, weights = np.log(deviations[is_measured]), counts[is_measured]
+        typical = np.exp(np.median(logs))
+        scatter = np.average((logs - np.log(typical)) ** 2 - 0.5 / weights, weights=weights)
+        if scatter > _LOG_DEVIATIONS_APART**2 or means[is_measured].std() > _DEVIATIONS_APART * typical:
+            centre, scale = pool_columns(means, deviations, counts, False)
+            return unit * centre, unit * np.where(scale > 1e-12 * np.abs(means), scale, typical)
+    return np.full(d, unit * data.mean()), np.full(d, unit * (data.std() or 1e-8))
+
+
+def _standardised(
+    cells: sparse.csr_array, centre: np.ndarray, scale: np.ndarray
+) -> sparse.csr_array:
+    with np.errstate(over="ignore"):
+        data = (cells.data - centre[cells.indices]) / scale[cells.indices]
+    data = data.clip(-FARTHEST, FARTHEST).astype(np.float32)
+    return sparse.csr_array((data, cells.indices, cells.indptr), cells.shape)
+
+
+def _without(cells: sparse.csr_array, places: np.ndarray) -> sparse.csr_array:
+    starts = cells.indptr - np.searchsorted(np.sort(places), cells.indptr)
+    kept = (np.delete(each, places) for each in (cells.data, cells.indices))
+    return sparse.csr_array((*kept, starts), cells.shape)
+
+
+def _rows_of(cells: sparse.csr_array) -> np.ndarray:
+    return np.repeat(np.arange(cells.shape[0]), np.diff(cells.indptr))
+
+
+def _products(left: np.ndarray, i: np.ndarray, right: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """Return `left[i] . right[j]` for each pair."""
+    out = np.empty(len(i))
+    for part in row_chunks(len(i), left.shape[1]):
+        out[part] = np.einsum("ck,ck->c", left[i[part]], right[j[part]])
+    return out
