@@ -6,20 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from kernmend._models.latent.columns import FARTHEST, pool_columns
+from kernmend._models.latent.columns import FARTHEST
 from kernmend._models.latent.factors import packed_size
+from kernmend._models.ratings.cells import column_units, without
 from kernmend._models.ratings.sides import Lines, Prior, Side, learn_prior, regress, with_one
 from kernmend._tables.cells import row_chunks
 
 _RANKS = (8, 16, 32, 64)
 _GAIN_TO_DOUBLE, _WORTHWHILE_GAIN = 0.01, 0.001
 _MOST_SWEEPS, _SWEEPS_PER_LOOK, _SWEEPS_ON_ALL_CELLS, _SWEEPS_FOR_A_ROW = 90, 3, 4, 3
-_MOST_HELD_OUT = 50_000
+_MOST_HELD_OUT, _PSEUDO_CELLS = 50_000, 20
 # The moments of all lines may take this many floats, or so many for each cell.
 _FLOATS, _FLOATS_PER_CELL = 2**24, 16
 BYTES_PER_LINE, BYTES_PER_OBSERVED = 1000, 120 + 12 * _FLOATS_PER_CELL
-# Columns have units of their own if their deviations, or their means, differ by more than this.
-_LOG_DEVIATIONS_APART, _DEVIATIONS_APART, _FEWEST_TO_MEASURE = 0.4, 3, 5
 
 
 @dataclass(frozen=True)
@@ -112,18 +111,16 @@ def fit_ratings(
     rng: np.random.Generator,
     n_threads: int,
     on_progress: Callable[[float], object] = lambda share: None,
-    held: np.ndarray | None = None,
 ) -> RatingsFit:
     """Fit at least two cells. The rank, the sweeps and the variances follow held-out ones.
 
-    `held` gives their places in `cells.data`, and `on_progress` is told the share that is done.
+    `on_progress` is told the share of the work that is done.
     """
-    units = _units(cells)
+    units = column_units(cells)
     standard = _standardised(cells, *units)
-    if held is None:
-        held = rng.choice(cells.nnz, min(cells.nnz // 10 + 1, _MOST_HELD_OUT), replace=False)
+    held = rng.choice(cells.nnz, min(cells.nnz // 10 + 1, _MOST_HELD_OUT), replace=False)
     i, j, truth = _rows_of(cells)[held], cells.indices[held], standard.data[held]
-    training = _without(standard, held)
+    training = without(standard, held)
     lines, n_sweeps = (Lines.of(training), Lines.of(training.T.tocsr())), 0
 
     def fitted(rank: int) -> tuple[float, _State]:
@@ -151,21 +148,14 @@ def fit_ratings(
     guesses, blind = best.predict(i, j), best.model(*lines, *units)
     own = RowScores(best.rows.means, best.rows.noise, best.rows.uncertainty(blind.typical_column))
     left, right = blind.variance_factors(own)
-    level = (np.sum((guesses - truth) ** 2 / _products(left, i, right, j)) + 20) / (len(i) + 20)
+    ratios = (guesses - truth) ** 2 / _products(left, i, right, j)
+    level = (ratios.sum() + _PSEUDO_CELLS) / (len(ratios) + _PSEUDO_CELLS)
     lines = Lines.of(standard), Lines.of(standard.T.tocsr())
     for _ in range(_SWEEPS_ON_ALL_CELLS):
         best = best.swept(*lines, n_threads)
     on_progress(1.0)
     model = replace(best.model(*lines, *units), variance_level=float(level))
     return RatingsFit(model, i, j, model.centre[j] + model.scale[j] * guesses)
-
-
-def observed_cells(values: np.ndarray) -> sparse.csr_array:
-    """Store the cells of a dense table that are not NaN."""
-    seen = values == values
-    starts = np.concatenate([[0], np.cumsum(np.count_nonzero(seen, axis=1))])
-    places = np.flatnonzero(seen)
-    return sparse.csr_array((values.take(places), places % values.shape[1], starts), values.shape)
 
 
 def _start(cells: sparse.csr_array, rank: int, rng: np.random.Generator) -> _State:
@@ -178,26 +168,11 @@ def _start(cells: sparse.csr_array, rank: int, rng: np.random.Generator) -> _Sta
     balanced, factors = sparse.csr_array((rest, j, cells.indptr), (n, d)), rng.random((n, rank))
     for _ in range(4):
         factors = np.linalg.qr(balanced @ (balanced.T @ factors))[0]
-    columns, slopes = Side(rank, np.empty(0), np.empty(0), np.full(d, 0.5, "f")), np.zeros((2, rank + 1))
-    priors = Prior(slopes, np.eye(rank + 1), 1.0), Prior(slopes, np.diag([4.0 * rank] * rank + [4]), 0.5)
+    # A first guess: half of the variance is noise, a quarter the factors', a quarter the biases'.
+    columns = Side(rank, np.empty(0), np.empty(0), np.full(d, 0.5, np.float32))
+    level, precision = np.zeros((2, rank + 1)), np.diag([4.0 * rank] * rank + [4])
+    priors = Prior(level, np.eye(rank + 1), 1.0), Prior(level, precision, 0.5)
     return _State(Side.certain(factors * n**0.5, biases), columns, *priors)
-
-
-def _units(cells: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Return a centre and a scale for each column: the same for all, unless they plainly differ."""
-    d, j, unit = cells.shape[1], cells.indices, float(np.abs(cells.data).max()) or 1.0
-    data, counts = cells.data.astype(float) / unit, np.maximum(np.bincount(j, minlength=d), 1)
-    means = np.bincount(j, data, d) / counts
-    deviations = np.sqrt(np.bincount(j, (data - means[j]) ** 2, d) / counts)
-    is_measured = (counts >= _FEWEST_TO_MEASURE) & (deviations > 1e-12 * np.abs(means)) & (deviations > 0)
-    if is_measured.sum() > 1:
-        logs, weights = np.log(deviations[is_measured]), counts[is_measured]
-        typical = np.exp(np.median(logs))
-        scatter = np.average((logs - np.log(typical)) ** 2 - 0.5 / weights, weights=weights)
-        if scatter > _LOG_DEVIATIONS_APART**2 or means[is_measured].std() > _DEVIATIONS_APART * typical:
-            centre, scale = pool_columns(means, deviations, counts, False)
-            return unit * centre, unit * np.where(scale > 1e-12 * np.abs(means), scale, typical)
-    return np.full(d, unit * data.mean()), np.full(d, unit * (data.std() or 1e-8))
 
 
 def _standardised(
@@ -207,12 +182,6 @@ def _standardised(
         data = (cells.data - centre[cells.indices]) / scale[cells.indices]
     data = data.clip(-FARTHEST, FARTHEST).astype(np.float32)
     return sparse.csr_array((data, cells.indices, cells.indptr), cells.shape)
-
-
-def _without(cells: sparse.csr_array, places: np.ndarray) -> sparse.csr_array:
-    starts = cells.indptr - np.searchsorted(np.sort(places), cells.indptr)
-    kept = (np.delete(each, places) for each in (cells.data, cells.indices))
-    return sparse.csr_array((*kept, starts), cells.shape)
 
 
 def _rows_of(cells: sparse.csr_array) -> np.ndarray:
