@@ -5,7 +5,7 @@ from scipy import sparse
 
 from kernmend._models.latent.columns import pool_columns
 
-# Above the first share of observed cells a dense model is never worse. Below the second it finds
+# Above the first share of observed cells a dense model does as well. Below the second it finds
 # little that factors miss, and in a table of the third size it would mostly work on holes.
 MOST_OBSERVED, _SCANT, _LARGE = 0.25, 0.05, 2**23
 _FEWEST_LINES, _FEWEST_CELLS = 20, 200
