@@ -185,7 +185,8 @@ def as_typed_table(
 def _from_array(
     X: Any, like: Sequence[Column] | None, name: str, options: dict[str, Any]
 ) -> TypedTable:
-    if like is not None and any(c.kind not in _NUMERIC and not c.is_empty for c in like):
+    needs_frame = any(c.kind not in _NUMERIC and not c.is_empty for c in like or ())
+    if needs_frame and containers.container_kind(X) == "array":
         raise TypeError(f"{name} must be a data frame, as the earlier table held more than numbers")
     table = as_raw_table(X, name=name, **options)
     if like is None:
