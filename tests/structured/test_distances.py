@@ -8,7 +8,6 @@ from scipy.spatial.distance import pdist, squareform
 
 import kernmend as km
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*unknown \\(NaN:kernmend.DataWarning")
 
 
 def between_points(n, metric="euclidean"):

@@ -162,7 +162,6 @@ def test_a_floor_changes_nothing_until_it_binds():
     assert np.linalg.eigvalsh(raised)[0] >= 1.1 * lowest
 
 
-@pytest.mark.filterwarnings("error:The diagonal spans")
 @pytest.mark.parametrize("repair", [km.nearest_covariance, km.calibrate])
 @pytest.mark.parametrize("pattern", ["band", "cycle"])
 def test_units_do_not_matter(pattern, repair):

@@ -6,8 +6,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-_is_pandas = nw.dependencies.is_pandas_series
-_is_polars = nw.dependencies.is_polars_series
+
+def _is_pandas(series: Any) -> bool:
+    return hasattr(type(series), "iloc")
+
+
+def _is_polars(series: Any) -> bool:
+    return hasattr(type(series), "alias")
 
 
 def series_at(frame: Any, j: int) -> Any:
@@ -31,9 +36,9 @@ def plain(series: Any) -> Any:
     if _is_polars(series):
         return series.alias("cells")  # polars reads some names as patterns
     if _is_pandas(series):
-        if hasattr(series.dtype, "pyarrow_dtype"):
+        if hasattr(dtype := series.dtype, "pyarrow_dtype"):
             return plain(series.array.__arrow_array__())
-        return series.sparse.to_dense() if hasattr(series.dtype, "fill_value") else series
+        return series.sparse.to_dense() if hasattr(dtype, "fill_value") else series
     import pyarrow
 
     if pyarrow.types.is_string_view(series.type):
