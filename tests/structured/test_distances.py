@@ -9,7 +9,6 @@ from scipy.spatial.distance import pdist, squareform
 import kernmend as km
 
 
-
 def between_points(n, metric="euclidean"):
     return squareform(pdist(np.random.default_rng(0).random((n, 3)), metric))
 
