@@ -20,7 +20,7 @@ cdef extern from "conditional_loops.h" nogil:
     enum:
         BATCH
     ctypedef struct Sweep:
-        Py_ssize_t p, stride, data_stride
+        Py_ssize_t p, n_rows, stride, data_stride
         const Py_ssize_t* cell_starts
         const Py_ssize_t* row_starts
         const Py_ssize_t* rows
@@ -201,7 +201,7 @@ cdef class Patterns:
             self.store = np.empty(self.store_starts[self.n_batches] + 8)
         cdef double* store = NULL if self.store is None else aligned(self.store)
         memset(&job, 0, sizeof(job))
-        job.p, job.stride, job.log_determinant = p, stride, log_determinant
+        job.p, job.n_rows, job.stride, job.log_determinant = p, self.n_rows, stride, log_determinant
         job.rows, job.row_starts = &self._rows[0], &self.row_starts[0]
         job.cells, job.cell_starts = &self.cells[0], &self.cell_starts[0]
         if data is not None:

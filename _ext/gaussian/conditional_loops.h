@@ -4,17 +4,19 @@
 
 #if defined(__GNUC__) || defined(__clang__)
 typedef double lanes __attribute__((vector_size(KM_VECTOR_BYTES), may_alias));
+#define PREFETCH __builtin_prefetch
 #else
 typedef double lanes;
+#define PREFETCH (void)
 #endif
-enum { W = sizeof(lanes) / sizeof(double), BATCH = 8 };
+enum { W = sizeof(lanes) / sizeof(double), BATCH = 8, ROWS_AHEAD = 8 };
 #define LANE(vector, s) ((double *)&(vector))[s]
 #define TRIANGLE(n) ((n) * ((n) + 1) / 2)
 
 /* Pattern g selects `cells[cell_starts[g]:cell_starts[g + 1]]`, and likewise has some `rows`.
  * Matrices and vectors of the model are padded with zeros to `stride`. Outputs may be null. */
 typedef struct {
-    km_index p, stride, data_stride;
+    km_index p, n_rows, stride, data_stride;
     const km_index *cell_starts, *row_starts, *rows;
     const int32_t *cells;
     const double *data, *weights, *mean, *covariance, *precision;
@@ -91,9 +93,20 @@ static KM_INLINE double padded_dot(const double *a, const double *b, km_index si
 {
     lanes sums = {0};
     for (km_index k = 0; k < size / W; k++) sums += ((const lanes *)a)[k] * ((const lanes *)b)[k];
-    for (int half = W / 2; half; half /= 2)
-        for (int s = 0; s < half; s++) LANE(sums, s) += LANE(sums, s + half);
-    return LANE(sums, 0);
+    double total = 0;
+    for (int s = 0; s < W; s++) total += LANE(sums, s);
+    return total;
+}
+
+/* Rows come in the order of their patterns, which the processor cannot foresee. */
+static KM_INLINE void prefetch(const Sweep *job, km_index at)
+{
+    const km_index r = job->rows[KM_MIN(at, job->n_rows - 1)];
+    const double *out = job->filled ? job->filled : job->solved;
+    for (km_index j = 0; j < KM_MIN(job->p, 128); j += 8) {
+        PREFETCH(job->data + r * job->data_stride + j);
+        if (out) PREFETCH(out + r * job->p + j);
+    }
 }
 
 static KM_INLINE void gather(const Sweep *job, const double *matrix, const int32_t *cells,
@@ -214,6 +227,7 @@ KM_KERNEL(int, condition,
                 if (starts[s] + round >= starts[s + 1]) continue;
                 const double *row = job->data + job->rows[starts[s] + round] * job->data_stride;
                 double *KM_RESTRICT d = vectors + (starts[s] + round - origin) * stride;
+                prefetch(job, starts[s] + round + ROWS_AHEAD);
                 for (km_index j = 0; j < p; j++) {
                     const double deviation = row[j] - job->mean[j];
                     d[j] = deviation == deviation ? deviation : 0;
