@@ -49,3 +49,12 @@ def staggered(n: int, p: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     for j in rng.permutation(p)[: int(0.4 * p)]:
         X[: rng.integers(1, int(0.9 * n)), j] = np.nan
     return X, truth
+
+
+def heavy_tails(n: int = 500, columns: int = 20) -> tuple[np.ndarray, np.ndarray]:
+    """Return (incomplete, true correlations): Student's t with three degrees of freedom."""
+    rng = np.random.default_rng(0)
+    B = rng.standard_normal((3, columns))
+    S = B.T @ B + 2 * np.eye(columns)
+    full = rng.multivariate_normal(np.zeros(columns), S, n) / np.sqrt(rng.chisquare(3, (n, 1)) / 3)
+    return hide(full, 0.8, rng), S / np.sqrt(np.outer(np.diag(S), np.diag(S)))

@@ -8,6 +8,7 @@ from sklearn.covariance import ledoit_wolf
 
 import kernmend as km
 import workloads
+from workloads.covariance import heavy_tails
 
 from .common import reads, slow, timed, unit_e
 
@@ -85,6 +86,28 @@ class Correlations:
     def track_rmse(self, case, estimator):
         X, full = next(tables for name, *tables in workloads.correlation_cases() if name == case)
         return correlation_error(estimator, X, np.corrcoef(full.T))
+
+    track_rmse.unit = "RMSE"
+
+
+class HeavyTails:
+    params, param_names = list(ESTIMATORS), ["estimator"]
+
+    def track_rmse(self, estimator):
+        return correlation_error(estimator, *heavy_tails())
+
+    track_rmse.unit = "RMSE"
+
+
+class Typo:
+    """The error of the other columns' correlations, with one cell this many deviations out."""
+
+    params, param_names = [0, 10, 1000], ["size"]
+
+    def track_rmse(self, size):
+        X, truth = workloads.staggered(400, 12)
+        X[-1, 0] += size
+        return float(np.sqrt(np.mean((km.covariance(X).correlation - truth)[1:, 1:] ** 2)))
 
     track_rmse.unit = "RMSE"
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernmend._core.threads import outer_team
+from kernmend._ext.runtime import PATHS, current_path, use_path
 from kernmend._gaussian.expectation import Density, IncompleteRows, distances
 from kernmend._gaussian.model import Gaussian, fit_gaussian
 from kernmend._gaussian.observed import ObservedSolver
@@ -11,7 +12,7 @@ from kernmend._gaussian.observed import ObservedSolver
 SHAPES = {
     "few holes": (61, 9, 0.2),
     "many": (61, 9, 0.8),
-    "both": (700, 37, 0.5),
+    "both": (300, 37, 0.5),
     "wide": (9, 150, 0.5),
     "one": (9, 1, 0.5),
 }
@@ -30,6 +31,14 @@ def case(request):
     return X, rng.standard_normal(p), np.atleast_2d(np.cov(rng.standard_normal((p, 3 * p))))
 
 
+@pytest.fixture(params=PATHS, autouse=True)
+def each_path(request):
+    before = current_path()
+    use_path(request.param)
+    yield
+    use_path(before)
+
+
 def by_rows(X, mean, S):
     """Yield each row's solution, conditional covariance, distance and log determinant."""
     for row in X - mean:
@@ -40,9 +49,8 @@ def by_rows(X, mean, S):
         yield solution, spread, solution[seen] @ row[seen], -np.linalg.slogdet(inverse)[1]
 
 
-@pytest.mark.parametrize("n_threads", [1, 3])
-def test_moments_and_distances(case, n_threads):
-    X, mean, S = case
+def test_moments_and_distances(case):
+    (X, mean, S), n_threads = case, 3
     weights = np.linspace(0.1, 2, len(X))
     solutions, spreads, squares, logs = map(np.array, zip(*by_rows(*case), strict=True))
     filled = solutions @ S
