@@ -55,7 +55,7 @@ def put(content, name="in.csv"):
 
 def advised(outcome, *flags):
     """Return the flags that a message advises, with their values."""
-    found = [re.search(rf"{flag} \S+?(?=[;.]?(\s|$))", outcome.err)[0] for flag in flags]
+    found = [re.search(rf"{flag} \S+?(?=[;.)]*(\s|$))", outcome.err)[0] for flag in flags]
     return " ".join(shlex.split(" ".join(found)))
 
 

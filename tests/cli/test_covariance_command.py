@@ -45,7 +45,12 @@ def test_not_converging_is_status_3(run, table):
 
 def test_flags_are_the_library_options():
     options = set(inspect.signature(km.covariance).parameters)
-    assert options ^ set(flags.COVARIANCE) == {"X", "correlation", "precision", "half_life"}
+    assert (options - set(flags.READING)) ^ set(flags.COVARIANCE) == {
+        "X",
+        "correlation",
+        "precision",
+        "half_life",
+    }
 
 
 def test_the_weights_need_not_be_among_the_chosen_columns(run, table):
