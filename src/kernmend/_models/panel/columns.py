@@ -9,7 +9,7 @@ from kernmend._models.panel.layout import Layout
 from kernmend._models.panel.process import Process
 from kernmend._models.panel.regression import Regression, spread_of
 
-_MOST_FEATURES = 8
+MOST_FEATURES = 8
 _ROWS_PER_FEATURE = 6
 _FEWEST_ROWS = 3
 _FEW_ALONE = 0.02  # share of the holes, for which no model of the cells is worth fitting
@@ -52,7 +52,7 @@ class Signals:
         directions = self.changes if by_changes else self.levels
         strength = np.abs(directions[:, k] @ directions) * (self.owners != self.owners[k])
         ranked = np.argsort(-strength, kind="stable")
-        ranked = ranked[: min(_MOST_FEATURES, n_rows // _ROWS_PER_FEATURE)]
+        ranked = ranked[: min(MOST_FEATURES, n_rows // _ROWS_PER_FEATURE)]
         return ranked[strength[ranked] * np.sqrt(len(directions)) > 1.5]
 
     def shared_path(self, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from kernmend._core.resources import Resources
-from kernmend._models.panel.columns import Quantity, State
+from kernmend._models.panel.columns import MOST_FEATURES, Quantity, State
 from kernmend._models.panel.held_out import held_out_errors
 from kernmend._models.panel.layout import Layout
 from kernmend._models.panel.model import Panel
 from kernmend._models.panel.process import Process
-from kernmend._models.panel.search import KeyChoice, find_structure, is_named
+from kernmend._models.panel.search import KeyChoice, find_structure, is_named, is_owner_name
 from kernmend._tables.kinds import TypedTable
 
 _FEWEST_FITTED_ROWS, _MOST_FITTED_ROWS, _FITTED_CELLS = 400, 2500, 50_000
@@ -61,7 +61,10 @@ def fit_panel(
             models[j] = Quantity.fit(signals, k, process, sample)
     panel = replace(panel, models=models)
     trials = held_out_errors(panel, layout, cells, is_level, resources.rng("panel"))
-    panel = _with_gaining(panel, trials, is_level, is_named(group) or is_named(time))
+    # Where times mostly repeat, a group may be a plain category, such as a district.
+    has_owner = any(is_owner_name(key.name) for key in found.groups.keys)
+    is_loose = not has_owner and len(columns) > 1 and bool(np.mean(layout.gaps == 0) > 0.5)
+    panel = _with_gaining(panel, trials, is_level, is_named(group) or is_named(time), is_loose)
     return panel if panel.models else None
 
 
@@ -78,7 +81,11 @@ def _is_constant(cells: np.ndarray, layout: Layout) -> bool:
 
 
 def _with_gaining(
-    panel: Panel, trials: dict[int, np.ndarray], is_level: np.ndarray, are_named: bool
+    panel: Panel,
+    trials: dict[int, np.ndarray],
+    is_level: np.ndarray,
+    are_named: bool,
+    is_loose: bool,
 ) -> Panel:
     """Calibrate the models, and drop those that do not beat the row alone."""
     models, errors, ratios = dict(panel.models), {}, {}
@@ -99,10 +106,17 @@ def _with_gaining(
         models = {
             j: m for j, m in models.items() if is_real and ratios.get(j, not are_named) < _GAIN
         }
-        quantities = [j for j, model in models.items() if isinstance(model, Quantity)]
-        contested = [j for j in quantities if ratios.get(j, 0) > _DECISIVE_GAIN]
-        for j in models.keys() - quantities:
-            if is_level[j] and ratios.get(j, 0) > _DECISIVE_GAIN:
-                del models[j]
+        close = [j for j in models if ratios.get(j, 0) > _DECISIVE_GAIN]
+        models = {j: model for j, model in models.items() if not (is_level[j] and j in close)}
+        contested = [j for j in close if j in models and _row_tells_more(panel, trials[j])]
+        if is_loose:
+            contested = [j for j, model in models.items() if isinstance(model, Quantity)]
     errors = {j: error for j, error in errors.items() if j in models}
     return replace(panel, models=models, errors=errors, contested=tuple(contested))
+
+
+def _row_tells_more(panel: Panel, trial: np.ndarray) -> bool:
+    """Whether a row holds more than a regression on a few of its columns takes from it."""
+    linear, local = trial[-2:].mean(axis=1)
+    is_wide = len(panel.processes) + len(panel.indicators) > 2 * MOST_FEATURES
+    return is_wide or bool(local < _CLEAR_GAIN * linear)

@@ -133,6 +133,8 @@ class Key:
             return seconds
         if isinstance(cell, str) and _ISO_TIME.fullmatch(cell):
             return float(seconds_in(np.array([cell], "datetime64[us]"))[0])
+        if isinstance(cell, str) and cell.isdecimal() and is_time_name(self.name):
+            return float(cell)
         raise ValueError(
             f"The time, {self}, cannot be ordered: {typed.table.name_row(row)} holds {cell!r}. "
             "It must hold numbers, dates or an ordered category"

@@ -44,6 +44,7 @@ class _System:
     weights: np.ndarray
     totals: np.ndarray
     noises: np.ndarray
+    decimals: dict[int, int]
     orders: list[Order]
     legal: Legal
 
@@ -56,7 +57,8 @@ class _System:
             row[np.searchsorted(columns, relation.columns)] = relation.weights
         totals, noises = np.array([(r.total, r.noise) for r in relations]).reshape(-1, 2).T
         orders = [Order(*np.searchsorted(columns, [o.lower, o.upper]), o.margin) for o in orders]
-        return cls(columns, weights, totals, noises, orders, legal)
+        decimals = {j: r.decimals for r in relations if r.decimals for j in r.columns.tolist()}
+        return cls(columns, weights, totals, noises, decimals, orders, legal)
 
     def solve(
         self, cells: np.ndarray, std: np.ndarray, holes: np.ndarray
@@ -94,7 +96,12 @@ class _System:
         for k in np.argsort(np.logical_not(is_stepped), kind="stable"):
             rows = holes[:, k]
             before = cells[:, k].copy()
-            nearest = self.legal.on_grid(self.columns[k], before.clip(low[:, k], high[:, k]))
+            nearest = (
+                np.round(before, self.decimals[j])
+                if (j := self.columns[k]) in self.decimals
+                else before
+            )
+            nearest = self.legal.on_grid(j, nearest.clip(low[:, k], high[:, k]))
             cells[rows, k] = low[rows, k] = high[rows, k] = nearest[rows]
             spreads[:, k] = 0
             self._narrow(low, high)

@@ -9,7 +9,7 @@ from kernmend._models.rules.evidence import is_beyond_chance
 
 _SPARE_ROWS = 6
 _MOST_COLUMNS, _MOST_RELATED, _MOST_BLOCKS = 32, 8, 64
-_SEARCHED_ROWS = 600
+_SEARCHED_ROWS, _WEIGHED_ROWS = 600, 2000
 # Rounding leaves a variance of 1/12 in units of the last place.
 _ROUNDING = 0.15
 # A column that varies by fewer steps than this is a count, and has to fit exactly.
@@ -18,12 +18,16 @@ _COARSE = 3.0
 
 @dataclass(frozen=True)
 class Relation:
-    """`cells[columns] @ weights` is `total`, but for rounding errors of deviation `noise`."""
+    """`cells[columns] @ weights` is `total`, but for rounding errors of deviation `noise`.
+
+    A plain sum that is exact to some `decimals` keeps its fills to those, so a file keeps it.
+    """
 
     columns: np.ndarray
     weights: np.ndarray
     total: float
     noise: float
+    decimals: int | None
 
 
 def find_relations(
@@ -126,29 +130,40 @@ def _verified(
             break
     else:
         return None
-    middle, limit = (sums.max() + sums.min()) / 2, max(limit, np.ptp(sums) / 2)
-    totals = (np.round(middle, digits) for digits in range(-3, 12))
-    total = next(
-        (
-            t
-            for t in totals
-            if np.abs(sums - t).max() <= limit
-            and abs(t - sums.mean()) <= 3 * sums.std() / len(sums) ** 0.5 + 1e-3 * limit
-        ),
-        sums.mean(),
-    )
-    # How often would a row keep the relation with one cell taken from another row?
-    distinct = np.unique(cells[:2000], axis=0) if (steps < 2 * slack).any() else cells[:2000]
-    terms = np.random.default_rng(0).permutation(distinct * weights)
-    kept = (np.abs(terms - np.roll(terms, 1, axis=0)) <= limit).mean(axis=0)
-    kept = np.maximum(
-        kept, (limit + np.abs(weights) * steps / 2) / (2 * terms.std(axis=0) + 1e-300)
-    )
-    evidence = -(len(terms) - len(columns)) * np.log(np.minimum(kept, 1))
-    is_tight = limit < terms.std(axis=0).max() / 4
-    if is_tight and is_beyond_chance(evidence.min() / 2, float(width) ** 2):
-        return Relation(columns, weights, float(total) + 0.0, float(sums.std()))
+    total = _roundest(sums, limit)
+    limit = np.abs(sums - total).max() + 1e-6 * limit
+    if _is_shown(cells[:_WEIGHED_ROWS] * weights, np.abs(weights) * steps, limit, width):
+        return Relation(
+            columns, weights, total, float(sums.std()), _decimals(cells, weights, limit)
+        )
     return None
+
+
+def _decimals(cells: np.ndarray, weights: np.ndarray, limit: float) -> int | None:
+    for decimals in range(7) if (np.abs(weights) == 1).all() else ():
+        if limit < 0.01 * 10.0**-decimals and (np.round(cells, decimals) == cells).all():
+            return decimals or None
+    return None
+
+
+def _roundest(sums: np.ndarray, limit: float) -> float:
+    """Return the number with the fewest digits that the sums may be."""
+    mean, error = sums.mean(), 3 * sums.std() / np.sqrt(len(sums)) + 1e-3 * limit
+    totals = (np.round(mean, digits) for digits in range(-3, 12))
+    return float(next((total for total in totals if abs(total - mean) <= error), mean)) + 0.0
+
+
+def _is_shown(terms: np.ndarray, steps: np.ndarray, limit: float, width: int) -> bool:
+    """How often would a row keep the relation with one term taken from another row?"""
+    spreads = terms.std(axis=0) + 1e-300
+    if (spreads > _COARSE * steps).any():  # Unless rows often agree by chance, these are copies.
+        terms = np.unique(terms, axis=0)
+    terms = np.random.default_rng(0).permutation(terms)
+    kept = (np.abs(terms - np.roll(terms, 1, axis=0)) <= limit).mean(axis=0)
+    kept = np.maximum(kept, (limit + steps / 2) / (2 * spreads)).clip(max=1)
+    # Two terms must matter. A further one, such as a rare fee, need only fit.
+    evidence = -(len(terms) - len(steps)) * np.log(np.sort(kept)[1])
+    return bool(limit < spreads.max() / 4 and is_beyond_chance(evidence / 2, float(width) ** 2))
 
 
 def _roundings(weights: np.ndarray) -> Iterator[np.ndarray]:
