@@ -5,27 +5,27 @@ gets the same answer in any company. Each node tries one cut on every feature at
 to a vector lane. Several targets are judged along one random direction for each node.
 """
 
+cimport cython
 cimport dispatch  # no-cython-lint
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
 
 import numpy as np
 
 
 cdef extern from "forest_loops.h" nogil:
-    void try_cuts "KM_BEST(try_cuts)"(
-        const float*, Py_ssize_t, const Py_ssize_t*, const float*, Py_ssize_t, float*, float*, float
+    Py_ssize_t best_cut "KM_BEST(best_cut)"(
+        const float*, Py_ssize_t, const Py_ssize_t*, const float*, float, Py_ssize_t, const float*,
+        float, float*,
     )
 
-
 cdef enum:
-    LANES = 8
+    MOST_FEATURES = 1024
     DEEPEST = 60
     DRAWN = 4096
 
-FEATURE_MULTIPLE = LANES
-# One draw picks a run of these for all lanes.
-cdef float SHARES[DRAWN + LANES]
+FEATURE_MULTIPLE = 8
+# One draw picks a run of these for all features.
+cdef float SHARES[DRAWN + MOST_FEATURES]
 
 
 cdef inline float uniform(uint64_t* state) noexcept nogil:
@@ -35,7 +35,7 @@ cdef inline float uniform(uint64_t* state) noexcept nogil:
 
 cdef void draw_shares() noexcept:
     cdef uint64_t state = 0
-    for i in range(DRAWN + LANES):
+    for i in range(DRAWN + MOST_FEATURES):
         SHARES[i] = uniform(&state)
 
 
@@ -60,6 +60,7 @@ cdef inline Py_ssize_t partition(
     return above
 
 
+@cython.final
 cdef class Forest:
     """Trees on the rows of `features`. `sums` collects two answers to each query.
 
@@ -70,14 +71,16 @@ cdef class Forest:
     cdef const float[:, ::1] features, targets, queries
     cdef double[:, :, ::1] sums
     cdef double[:, ::1] means, cautious
-    cdef float[::1] deviations
+    cdef float[::1] projected
     cdef Py_ssize_t smallest_leaf
     cdef double caution
 
     def __init__(self, features, targets, queries, sums, smallest_leaf, caution):
+        if features.shape[1] % FEATURE_MULTIPLE or features.shape[1] > MOST_FEATURES:
+            raise ValueError("The features must be few, and padded to FEATURE_MULTIPLE")
         self.features, self.targets, self.queries, self.sums = features, targets, queries, sums
         self.smallest_leaf, self.caution = smallest_leaf, caution
-        self.deviations = np.empty(len(features), np.float32)
+        self.projected = np.empty(len(features), np.float32)
         # Row d + 1 is for the node at depth d on the present path.
         self.means, self.cautious = np.zeros((2, DEEPEST + 2, targets.shape[1]))
 
@@ -98,13 +101,16 @@ cdef class Forest:
         double trust,
     ) noexcept nogil:
         cdef Py_ssize_t width = self.features.shape[1], feature = -1, above, asked_above, i, c
-        cdef float cut = 0
+        cdef float cut = 0, centre
         cdef bint differ
         if m == 0:
             return
-        differ = self.summarise(rows, n, &state, depth, trust)
+        differ = self.summarise(rows, n, &state, depth, trust, &centre)
         if differ and n >= 2 * self.smallest_leaf and depth < DEEPEST:
-            feature = self.best_cut(rows, n, &state, &cut)
+            feature = best_cut(
+                &self.features[0, 0], width, rows, &self.projected[0], centre, n,
+                &SHARES[<int> (uniform(&state) * DRAWN)], self.smallest_leaf, &cut,
+            )
         if feature < 0:
             for i in range(m):
                 for c in range(self.targets.shape[1]):
@@ -118,49 +124,28 @@ cdef class Forest:
         rows, asked = rows + above, asked + asked_above
         self.grow(rows, n - above, asked, m - asked_above, branch(state, 2), depth + 1, trust)
 
-    cdef bint summarise(
-        self, const Py_ssize_t* rows, Py_ssize_t n, uint64_t* state, int depth, double trust
+    cdef inline bint summarise(
+        self, const Py_ssize_t* rows, Py_ssize_t n, uint64_t* state, int depth, double trust,
+        float* centre,
     ) noexcept nogil:
-        """Take the node's means, and its deviations along a random direction; are there any?"""
+        """Take the node's means, and its targets along a random direction; do these differ?"""
         cdef Py_ssize_t i, c, k = self.targets.shape[1]
         cdef const float* targets = &self.targets[0, 0]
-        cdef float* y = &self.deviations[0]
-        cdef float weight, centre = 0
+        cdef float* y = &self.projected[0]
+        cdef float weight, first, value
         cdef double total
         cdef bint differ = False
-        for i in range(n):
-            y[i] = 0
+        centre[0] = 0
         for c in range(k):
-            weight, total = 1 if k == 1 else uniform(state), 0
+            weight, total, first = 1 if k == 1 else uniform(state), 0, targets[rows[0] * k + c]
             for i in range(n):
-                y[i] += weight * targets[rows[i] * k + c]
-                total += targets[rows[i] * k + c]
+                value = targets[rows[i] * k + c]
+                y[i] = weight * value + (y[i] if c else 0)
+                total += value
+                differ |= value != first
             total /= n
-            centre += weight * <float> total
+            centre[0] += weight * <float> total
             self.means[depth + 1, c] = total
             total = trust * (total - self.means[depth, c])
             self.cautious[depth + 1, c] = self.cautious[depth, c] + total
-        weight = y[0]
-        for i in range(n):
-            differ |= y[i] != weight
-            y[i] -= centre
         return differ
-
-    cdef Py_ssize_t best_cut(
-        self, const Py_ssize_t* rows, Py_ssize_t n, uint64_t* state, float* cut
-    ) noexcept nogil:
-        """Return the feature whose cut gains most, or -1 if none can be cut."""
-        cdef Py_ssize_t panel, s, width = self.features.shape[1], best = -1
-        cdef float cuts[LANES]
-        cdef float gains[LANES]
-        cdef float most = -1
-        for panel in range(width // LANES):
-            memcpy(cuts, &SHARES[<int> (uniform(state) * DRAWN)], sizeof(cuts))
-            try_cuts(
-                &self.features[0, panel * LANES], width, rows, &self.deviations[0], n, cuts, gains,
-                self.smallest_leaf,
-            )
-            for s in range(LANES):
-                if gains[s] > most:
-                    best, most, cut[0] = panel * LANES + s, gains[s], cuts[s]
-        return best
