@@ -12,11 +12,6 @@ import workloads
 from .common import slow, timed, unit_e
 
 
-def quietly(job):
-    with warnings.catch_warnings(action="ignore", category=km.DataWarning):
-        return job()
-
-
 def scattered(n, share):
     upper = np.triu(np.random.default_rng(1).random((n, n)) < share, 1)
     return upper | upper.T
@@ -49,7 +44,7 @@ class Stacks:
 
 
 class Completion:
-    params = ["block", "principal block", "30% scattered"]
+    params = ["block", "principal block", "30% scattered", "2% of an invalid matrix"]
     param_names = ["unknown"]
 
     @slow
@@ -60,10 +55,12 @@ class Completion:
             "block": np.outer(first, last) | np.outer(last, first),
             "principal block": np.outer(first, first) & ~np.eye(500, dtype=bool),
             "30% scattered": scattered(500, 0.3),
+            "2% of an invalid matrix": scattered(500, 0.02),
         }[unknown]
+        if "invalid" in unknown:
+            full = workloads.repair_case("nearly valid", 500)[0]
         A = np.where(hidden, np.nan, full)
-        job = lambda: quietly(lambda: km.nearest_correlation(A, unknown="maxdet"))  # noqa: E731
-        return timed(job, 2)[0] / unit_e(full)
+        return timed(lambda: km.nearest_correlation(A), 2)[0] / unit_e(full)
 
     track_500_variables.unit = "E"
 
@@ -79,7 +76,7 @@ class CompletionAgainstCvxpy:
     @slow
     def time_40_variables(self, library):
         if library == "kernmend":
-            quietly(lambda: km.nearest_correlation(self.A, unknown="maxdet"))
+            km.nearest_correlation(self.A, unknown="maxdet")
             return
         import cvxpy
 
@@ -152,6 +149,6 @@ class Distances:
     def track_bray_curtis_of_500_rows(self, unknown):
         D = squareform(pdist(np.random.default_rng(0).random((500, 10)) ** 3, "braycurtis"))
         given = np.where(scattered(500, unknown), np.nan, D)
-        return timed(lambda: quietly(lambda: km.nearest_distances(given)))[0] / unit_e(D)
+        return timed(lambda: km.nearest_distances(given))[0] / unit_e(D)
 
     track_bray_curtis_of_500_rows.unit = "E"
