@@ -1,7 +1,7 @@
 """The one writer of CSV and TSV. Numbers keep every digit."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 import numpy as np
@@ -33,7 +33,7 @@ def write_delimited(
     delimiter: str,
     escape_formulas: bool,
     spell_rows: Callable[[np.ndarray, str], list[str]] = _spell_rows,
-    asides: dict[int, Rows] | None = None,
+    asides: Mapping[int, Rows] | None = None,
     warns: bool = True,
 ) -> None:
     """Write UTF-8. A panel holds some rows as text columns and 2-D blocks, from left to right.
@@ -71,7 +71,7 @@ def write_delimited(
     stream.writelines((delimiter.join(row) + "\n").encode() for row in among(rows(), others))
 
 
-def among(rows: Iterable[Sequence], asides: dict[int, Sequence]) -> Iterator[Sequence]:
+def among(rows: Iterable[Sequence], asides: Mapping[int, Sequence]) -> Iterator[Sequence]:
     """Yield the rows, and after the first k of them `asides[k]`."""
     yield from asides.get(0, ())
     for count, row in enumerate(rows, 1):

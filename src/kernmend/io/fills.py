@@ -46,11 +46,15 @@ def with_fills(
         else:
             if held.kind == "date":
                 fills = fills.map(lambda t: int(spell_date(t, held.date_format, held.example)))
-            if held.kind == "real" and cells.typed and pa.types.is_integer(cells.typed.type):
+            if held.kind == "real" and cells.typed and _is_stepped(cells.typed.type):
                 cells = replace(cells, typed=cells.typed.cast(pa.float64()))
             new = _numbers(fills.to_numpy(float), held, cells.take(seen), decimals)
         cells = cells.replaced(rows, new)
     return with_type(cells, held)
+
+
+def _is_stepped(stored: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(stored) or pa.types.is_boolean(stored))
 
 
 def with_type(cells: Cells, held: ColumnType) -> Cells:
@@ -128,8 +132,8 @@ def _spelled(numbers: np.ndarray, sample: Cells, least: int | None) -> tuple[lis
         if not (parts := _NUMBER.fullmatch(cell)) or not re.search(r"\d", cell):
             continue
         whole, fraction = parts["whole"], parts["fraction"] or ""
-        digits = float(re.sub(r"\D", "", whole) + fraction or 0) / (100 if "%" in cell else 1)
-        if len(fraction) == 3 and not parts["e"] and 0 < digits < 2 * abs(value):  # 1,234 is 1234
+        unmarked = float(re.sub(r"\D", "", whole) + fraction or 0) / (100 if "%" in cell else 1)
+        if len(fraction) == 3 and not parts["e"] and 0 < unmarked < 2 * abs(value):  # 1,234 is 1234
             whole, fraction = whole + parts["mark"], ""
         else:
             mark = parts["mark"] or mark

@@ -15,6 +15,7 @@ from kernmend.io.numbers import Kind, matches, parse_cells
 from kernmend.io.options import ReadOptions
 
 Row = tuple[int, Sequence[str]]  # line number and cells
+Index = int | np.intp
 Indices = NDArray[np.intp]
 
 _BATCH_CELLS = 200_000
@@ -40,7 +41,7 @@ class Grid:
         """What the user's program calls a line of this file."""
         return "row" if self.delimiter is None else "line"
 
-    def text(self, rows: Indices | int, columns: Indices | int) -> pa.Array:
+    def text(self, rows: Indices | Index, columns: Indices | Index) -> pa.Array:
         """Return the cells at the broadcast positions, without outer spaces."""
         at_rows, at_columns = np.broadcast_arrays(np.atleast_1d(rows), columns)
         is_padding = at_columns >= self.lengths[at_rows]
@@ -53,7 +54,7 @@ class Grid:
         is_cell = columns < self.lengths[rows]
         return self.as_typed.take(np.where(is_cell, self.starts[rows] + columns, len(self.cells)))
 
-    def cell(self, row: int, column: int) -> str:
+    def cell(self, row: Index, column: Index) -> str:
         """Return one cell as typed."""
         return str(self.text(row, column)[0].as_py())
 

@@ -76,7 +76,7 @@ def table_output(dataset: Dataset, values: np.ndarray) -> Output:
         parts += [values[:, start:stop], column]
         start = stop
     parts.append(values[:, start:])
-    return _like(dataset, [part for part in parts if isinstance(part, TextColumn) or part.size])
+    return _like(dataset, [part for part in parts if getattr(part, "size", 1)])
 
 
 def filled_output(

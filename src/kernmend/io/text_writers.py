@@ -18,7 +18,7 @@ def write_text(stream: IO[bytes], output: Output, delimiter: str, escape_formula
         for parts in output.panels()
     )
     asides = output.original.asides if output.original else {}
-    header = output.original and output.original.header
+    header = output.original.header if output.original else None
     names = output.names if header is None else header.spelled()
     spelled = {at: [row.spelled() for row in rows] for at, rows in asides.items()}
     write_delimited(
