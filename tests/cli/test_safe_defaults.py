@@ -145,6 +145,12 @@ def test_exports_with_several_headers(fill, above, below):
     assert read_table("in.csv").column_names[0] in ("Q1", "G1")
 
 
+def test_free_text_is_named_in_the_summary(fill):
+    outcome = fill(*beside_numbers("note", [*"abcdef", ""]))
+    assert "not used, in 'note'" in outcome.err and "1 hole left in 'note'" in outcome.err
+    assert "warning" not in outcome.err
+
+
 def test_an_empty_column_is_named(fill):
     outcome = fill(*beside_numbers("void", ["", "NA", ""]))
     assert column(outcome, "void") == ["", "NA", ""]

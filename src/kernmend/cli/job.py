@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from kernmend._tables.kinds import as_typed_table
 from kernmend._tables.table import as_table
 from kernmend.cli.console import Console
 from kernmend.cli.destinations import Picture, check_destination
@@ -173,10 +174,13 @@ def _describe_types(table: Dataset, types: dict[int, ColumnType]) -> list[str]:
     names = table.all_names(table.column_names or [""] * table.values.shape[1])
     texts = {column.position: column for column in table.text_columns}
     found: dict[str, list[object]] = {"categories": [], "dates": [], "'NA' a category": []}
+    found["IDs or free text, so not used,"] = unused = []
     for j, held in types.items():
         mention = quote(names[j]) if names[j] else j + 1
         if held.kind in ("category", "code"):
-            found["categories"].append(mention)
+            frame = table.frame_as({j: held}).set_axis(["cells"], axis="columns").assign(filler=0.0)
+            is_used = as_typed_table(frame, check_input=False).columns[0].kind != "unused"
+            (found["categories"] if is_used else unused).append(mention)
         elif held.kind == "date":
             found["dates"].append(mention)
         if held.kind == "category" and "na" not in held.missing_words and "NA" in texts[j].text():

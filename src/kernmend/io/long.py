@@ -121,8 +121,7 @@ def refuse_long_file(dataset: Dataset) -> None:
         if (cells == np.round(cells)).all():
             keys[j] = cells
     names = dataset.all_names(dataset.column_names or [""] * p)
-    has_one_value = width == 3 or (width == 4 and p == 1 and data[0] == 2)
-    pair = find_long_keys(names, dict(sorted(keys.items())), has_one_value, text)
+    pair = find_long_keys(names, dict(sorted(keys.items())))
     if pair is not None and not set(pair) <= set(data):
         value = next(j for j in data if j not in pair)
         raise ValueError(describe_long_table(names, *pair, value))
