@@ -8,9 +8,9 @@ JOBS ?= auto
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py $(wildcard _ext/*/*)
+SOURCES := pyproject.toml setup.py $(wildcard _ext/*/* src/kernmend/*.pxd src/kernmend/_ext/*.pxd)
 
-.PHONY: demo test coverage docs dev lint bench sanitize fuzz dist reproduce clean
+.PHONY: demo test coverage docs dev lint bench sanitize paths fuzz dist reproduce clean
 
 demo: .venv/.has-sklearn
 	$(BIN)/kernmend demo
@@ -60,6 +60,11 @@ sanitize: .venv/.has-test
 	$(UNDER_SANITIZERS) $(PYTEST) --capture=sys \
 	    -W error::pytest.PytestUnraisableExceptionWarning --long $(TESTS)
 
+# Compares the instruction sets of ARM, under emulation, and of Clang's builds. On x86-64 Debian it
+# needs: apt install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user clang
+paths:
+	tests/native/compare-paths
+
 # Ten minutes by default. Options go in FUZZ, as in: make fuzz FUZZ="--seconds 60 --seed 0"
 fuzz: .venv/.has-test
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python fuzz/fuzz_files.py $(FUZZ)
@@ -74,10 +79,12 @@ dist:
 clean:
 	rm -rf .venv build dist src/*.egg-info src/kernmend/_ext/*.so
 
-# Each install compiles the kernels, so a larger extra also stands for those it contains.
-.venv/.has-test: CONTAINS := sklearn
-.venv/.has-dev: CONTAINS := sklearn test
-.venv/.has-%: $(SOURCES)
+.venv/.built: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile -e ".[$*]"
-	touch $@ $(CONTAINS:%=.venv/.has-%)
+	$(BIN)/pip install -q --no-compile -e .
+	touch $@
+
+# Asked for by name, the installed kernmend satisfies pip, which adds the extra without compiling.
+.venv/.has-%: .venv/.built
+	$(BIN)/pip install -q --no-compile "kernmend[$*]"
+	touch $@

@@ -26,6 +26,7 @@ CHECKED = os.environ.get("KERNMEND_BOUNDSCHECK") == "1"
 LAST_FLAGS = shlex.split(os.environ.get("KERNMEND_CFLAGS", ""))
 # Without errno and FP traps to preserve, square roots and comparisons vectorise.
 GNU_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-Wno-unused-function"]
+MSVC_FLAGS = ["/O2", "/Zc:preprocessor"]  # dispatch.h needs the standard preprocessor
 OPENMP_PROBE = "#include <omp.h>\nint main(void) { return omp_get_max_threads() < 1; }\n"
 # Free-threaded Python has no stable ABI, so its build serves that one version.
 ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
@@ -62,7 +63,7 @@ class BuildKernels(build_ext):
         msvc = self.compiler.compiler_type == "msvc"
         compile_flags, link_flags = self.openmp_flags(msvc)
         self.path_flags = self.buildable_paths(msvc)
-        compile_flags = (["/O2"] if msvc else GNU_FLAGS) + compile_flags + LAST_FLAGS
+        compile_flags = (MSVC_FLAGS if msvc else GNU_FLAGS) + compile_flags + LAST_FLAGS
         compile_flags.append(f"-DKM_N_PATHS={1 + len(self.path_flags)}")
         for extension in self.extensions:
             extension.extra_compile_args += compile_flags

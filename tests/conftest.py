@@ -3,6 +3,7 @@ import signal
 import pytest
 
 import workloads as reference
+from kernmend._ext import runtime
 
 # A test with one of these marks runs only with the flag of the same name.
 ON_REQUEST = ("long", "exhaustive")
@@ -48,3 +49,12 @@ def interruptible():
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, handler)
+
+
+@pytest.fixture(params=runtime.PATHS)
+def each_path(request):
+    """Run the test on each instruction set that this machine has."""
+    before = runtime.current_path()
+    runtime.use_path(request.param)
+    yield request.param
+    runtime.use_path(before)

@@ -85,7 +85,7 @@ KM_KERNEL(void, TYPED(prepare_row),
     double square = 0, total = 0;
     for (int s = 0; s < 16; s++) square += squares[s], total += totals[s];
     side->squares[row] = square, side->totals[row] = total, side->counts[row] = count;
-    side->lists_holes[row] = 5 * count >= 3 * depth;
+    side->lists_holes[row] = count > depth - count + 16; /* taking from the whole costs too */
     for (int w = 0; w * KM_WORD < depth; w++) {
         const uint64_t all = ~UINT64_C(0) >> (KM_WORD - KM_MIN(KM_WORD, depth - w * KM_WORD));
         side->listed[w][row] = side->seen[w][row] ^ (side->lists_holes[row] ? all : 0);

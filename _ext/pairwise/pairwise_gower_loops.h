@@ -1,6 +1,6 @@
 /* The inner loop of pairwise_gower.pyx. */
 #ifndef real
-#include "dispatch.h"
+#include "intrinsics.h"
 
 enum { LANES = 16 }; /* columns of the tile that one row is compared with at once */
 
@@ -13,11 +13,11 @@ KM_KERNEL(void, TYPED(add_gaps),
 {
     real sums[LANES] = {0}, seen[LANES] = {0};
     for (km_index k = 0; k < depth; k++)
-        for (int lane = 0; lane < LANES; lane++) {
-            real gap = MATH(fabs)(row[k] - panel[k * LANES + lane]);
-            gap = gap > 1 ? 1 : gap;
-            sums[lane] += gap == gap ? gap : 0;
-            seen[lane] += gap == gap ? (real)1 : 0;
+        KM_VECTOR_LOOP for (int lane = 0; lane < LANES; lane++) {
+            const real gap = MATH(fabs)(row[k] - panel[k * LANES + lane]);
+            const real shared = gap == gap ? (real)1 : 0;
+            sums[lane] += gap < 1 ? gap : shared;
+            seen[lane] += shared;
         }
     for (int lane = 0; lane < LANES; lane++) {
         gaps[lane] += sums[lane];

@@ -5,9 +5,11 @@ import warnings
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import kernmend as km
 import workloads
+from kernmend._ext import rounded
 from kernmend._ext.runtime import PATHS, use_path
 from kernmend._similarity import METRICS, pairwise_estimate
 from kernmend._tables.table import as_table
@@ -30,17 +32,25 @@ def random_rows(n, kind):
     return np.where(rng.random(shape) < 0.3, full, np.nan).astype(np.float32)
 
 
+def grey_digits(n, observed, dtype=np.float32):
+    grey = (workloads.load("mnist")["pixels"][:n] / 255).astype(dtype)
+    return workloads.hide(grey, observed, np.random.default_rng(0))
+
+
 @reads("mnist")
 class AgainstNumPy:
     """10,000 rows, from the table to the whole matrix."""
 
-    params = ["binary cosine", "binary jaccard", "real cosine"]
+    params = ["binary cosine", "binary jaccard", "real cosine", "grey cosine"]
     param_names = ["case"]
 
     def setup(self, case):
         kind, self.metric = case.split()
-        binary = kind == "binary"
-        self.X = workloads.mnist(10_000, 0.3)[0] if binary else random_rows(10_000, kind)
+        self.X = {
+            "binary": lambda: workloads.mnist(10_000, 0.3)[0],
+            "real": lambda: random_rows(10_000, kind),
+            "grey": lambda: grey_digits(10_000, 0.95),
+        }[kind]()
 
     @slow
     def track_speedup(self, case):
@@ -80,16 +90,49 @@ class Tile:
     track_pair.unit = "ns"
 
 
+@reads("mnist")
+class GreyTile:
+    """One tile of grey digits, four fifths of whose cells are zero."""
+
+    params = [["cosine", "inner", "pearson", "rbf"], [0.5, 0.95], ["float32", "float64"]]
+    param_names = ["metric", "observed", "dtype"]
+
+    @slow
+    def track_pair(self, metric, observed, dtype):
+        table = as_table(grey_digits(2 * TILE, observed, dtype))
+        return nanoseconds_per_pair(pairwise_estimate(table, metric, n_threads=1), TILE)
+
+    track_pair.unit = "ns"
+
+
 class InstructionSets:
     params = list(PATHS)
-    param_names = ["level"]
+    param_names = ["path"]
 
-    def track_binary_cosine_pair(self, level):
+    def setup(self, path):
+        use_path(path)
+
+    def teardown(self, path):
+        use_path(PATHS[-1])
+
+    def track_binary_cosine_pair(self, path):
         source = pairwise_estimate(as_table(random_rows(2 * TILE, "binary")), "cosine", n_threads=1)
-        use_path(level)
         return nanoseconds_per_pair(source, TILE)
 
-    track_binary_cosine_pair.unit = "ns"
+    def track_real_cosine_pair(self, path):
+        source = pairwise_estimate(as_table(random_rows(1024, "real")), "cosine", n_threads=1)
+        return nanoseconds_per_pair(source, 512)
+
+    def track_rounded_product_speedup(self, path):
+        """Against BLAS in float32, without the rounding."""
+        left, right = np.random.default_rng(0).standard_normal((2, 1024, 1024), np.float32)
+        packed, out = (rounded.pack_left(left, 1), rounded.pack_right(right, 1)), left @ right
+        with threadpool_limits(1):
+            theirs = timed(lambda: np.matmul(left, right, out=out), 2)[0]
+        return theirs / timed(lambda: rounded.add_product(*packed, out, 1), 2)[0]
+
+    track_binary_cosine_pair.unit = track_real_cosine_pair.unit = "ns"
+    track_rounded_product_speedup.unit = "ratio"
 
 
 class WideSparse:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from kernmend._core.threads import outer_team
-from kernmend._ext.runtime import PATHS, current_path, use_path
 from kernmend._gaussian.expectation import Density, IncompleteRows, distances
 from kernmend._gaussian.model import Gaussian, fit_gaussian
 from kernmend._gaussian.observed import ObservedSolver
@@ -31,12 +30,7 @@ def case(request):
     return X, rng.standard_normal(p), np.atleast_2d(np.cov(rng.standard_normal((p, 3 * p))))
 
 
-@pytest.fixture(params=PATHS, autouse=True)
-def each_path(request):
-    before = current_path()
-    use_path(request.param)
-    yield
-    use_path(before)
+pytestmark = pytest.mark.usefixtures("each_path")
 
 
 def by_rows(X, mean, S):

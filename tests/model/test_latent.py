@@ -6,20 +6,11 @@ from model_cases import hide, structured
 from scipy import optimize, stats
 
 from kernmend._ext.latent_cells import blend
-from kernmend._ext.runtime import PATHS, current_path, use_path
 from kernmend._models.latent.cells import Cells
 from kernmend._models.latent.columns import Columns
 from kernmend._models.latent.factors import Factors, Groups
 from kernmend._models.latent.predictor import fit_held_out, fit_predictor
 from kernmend._tables.holdout import Holdout, hide_tenth
-
-
-@pytest.fixture(params=PATHS)
-def each_path(request):
-    before = current_path()
-    use_path(request.param)
-    yield
-    use_path(before)
 
 
 def known_model(w, noise, centre, covariance):

@@ -16,7 +16,7 @@ def product(left, right, n_threads=1, start=0):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("shape", [(1, 1, 1), (9, 1030, 17), (133, 39, 83), (530, 6, 530)])
-def test_whole_numbers_are_multiplied_exactly(path, shape, order):
+def test_whole_numbers_are_multiplied_exactly(each_path, shape, order):
     m, depth, k = shape
     levels, rng = rounded.precision()[0], np.random.default_rng(0)
     left = rng.integers(-levels, levels + 1, (m, depth))
@@ -28,7 +28,7 @@ def test_whole_numbers_are_multiplied_exactly(path, shape, order):
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_rows_and_columns_have_their_own_scales(path, order):
+def test_rows_and_columns_have_their_own_scales(each_path, order):
     rng = np.random.default_rng(0)
     left = (rng.normal(size=(140, 600)) * np.logspace(-9, 9, 140)[:, None]).astype("f4", order)
     right = (rng.normal(size=(600, 20)) * np.logspace(-9, 9, 20)).astype("f4")
@@ -39,7 +39,7 @@ def test_rows_and_columns_have_their_own_scales(path, order):
     np.testing.assert_array_equal(product(left, right, n_threads=3), got)
 
 
-def test_write_back_leaves_the_values_that_are_multiplied(path):
+def test_write_back_leaves_the_values_that_are_multiplied(each_path):
     original = np.random.default_rng(0).normal(size=(518, 19)).astype(np.float32)
     block, out = original.copy(), np.zeros_like(original)
     right = rounded.pack_right(block, 1, write_back=True)
@@ -49,7 +49,7 @@ def test_write_back_leaves_the_values_that_are_multiplied(path):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_value_that_is_not_finite_shows_in_its_row(path, bad):
+def test_a_value_that_is_not_finite_shows_in_its_row(each_path, bad):
     left = np.ones((3, 5), np.float32)
     left[1, 2] = bad
     finite = np.isfinite(product(left, np.ones((5, 2), np.float32)))

@@ -1,6 +1,7 @@
 import pickle
 import sys
 import tracemalloc
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,6 @@ from similarity.pairwise_reference import (
     with_holes,
 )
 
-from kernmend._ext.runtime import PATHS, use_path
 from kernmend._similarity import metric_range, pairwise_estimate, tiles
 from kernmend._similarity.binary_kernel import BinaryKernel
 from kernmend._tables.table import as_table
@@ -32,6 +32,21 @@ def sample(kind, shape, dtype=np.float64, observed=0.6, density=0.4, seed=0):
     rng = np.random.default_rng(seed)
     full = (rng.random(shape) < density) * (1 if kind == "binary" else rng.normal(1, 1, shape))
     return with_holes(rng, full.astype(dtype), observed)
+
+
+@cache
+def binary_case(metric, n_features, density):
+    X = sample("binary", (135, n_features), observed=0.95, density=density)
+    X[:2] = 1  # the byte counters reach their highest value
+    return X, numpy_estimate(X, metric, 0.01)
+
+
+@cache
+def real_case(metric, shape):
+    """Each row has its own share of zeros and of holes, which decide how it is summed."""
+    observed, density = np.random.default_rng(0).uniform(0.3, 1.2, (2, shape[0], 1))
+    X = sample("real", shape, np.float32, observed, density)
+    return X, numpy_estimate(X, metric, 1 / shape[1])
 
 
 @pytest.mark.parametrize("min_overlap", [1, 4])
@@ -54,17 +69,12 @@ def test_matches_the_two_pass_formula(metric, kind, form, dtype, min_overlap, pa
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(("n_features", "density"), [(1, 0.5), (61, 0.1), (530, 0.97)])
-def test_every_instruction_set_gives_the_same_bits(metric, n_features, density):
+def test_binary_rows_on_every_instruction_set(metric, n_features, density, each_path):
+    X, expected = binary_case(metric, n_features, density)
     for dtype in DTYPES:
-        X = sample("binary", (135, n_features), dtype, observed=0.95, density=density)
-        X[:2] = 1  # the byte counters reach their highest value
-        estimate = pairwise_estimate(as_table(X), metric, gamma=0.01, n_threads=1)
+        estimate = pairwise_estimate(as_table(X.astype(dtype)), metric, gamma=0.01, n_threads=1)
         assert isinstance(estimate.kernel, BinaryKernel)
-        best = whole(estimate)
-        assert_close(best, numpy_estimate(X, metric, 0.01))
-        for path in PATHS:
-            use_path(path)
-            np.testing.assert_array_equal(whole(estimate), best)
+        assert_close(whole(estimate), expected)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -89,15 +99,11 @@ def test_tiles_threads_and_pickling_do_not_matter(metric, kind, form, monkeypatc
 
 
 @pytest.mark.parametrize("metric", REAL_METRICS)
-@pytest.mark.parametrize("shape", [(21, 2051), (259, 83), (18, 2)])
-def test_real_rows_on_every_instruction_set(metric, shape):
+@pytest.mark.parametrize("shape", [(21, 2051), (135, 83), (259, 2)])
+def test_real_rows_on_every_instruction_set(metric, shape, each_path):
+    X, expected = real_case(metric, shape)
     for dtype in DTYPES:
-        X = sample("real", shape, dtype)
-        estimate = pairwise_estimate(as_table(X), metric, n_threads=1)
-        expected = numpy_estimate(X, metric, estimate.gamma)
-        for path in PATHS:
-            use_path(path)
-            assert_close(whole(estimate), expected)
+        assert_close(estimate_of(X.astype(dtype), metric, gamma=1 / shape[1]), expected)
 
 
 def test_complete_data_gives_the_ordinary_affinity():

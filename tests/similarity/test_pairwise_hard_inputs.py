@@ -18,11 +18,11 @@ from kernmend._tables.table import as_table
 nan = np.nan
 
 
-def hard_table(case, dtype):
+def hard_table(case, dtype, n_features=10, observed=0.6):
     rng = np.random.default_rng(1)
-    noise, single = rng.normal(size=(12, 10)), dtype == np.float32
+    noise, single = rng.normal(size=(12, n_features)), dtype == np.float32
     offset, huge = (1e6, 1e18) if single else (1e8, 1e150)
-    row, column = np.arange(12)[:, None], np.arange(10)
+    row, column = np.arange(12)[:, None], np.arange(n_features)
     full = {
         "offset": offset + noise,
         "coarse offset": 1e8 + 16 * noise,
@@ -38,7 +38,7 @@ def hard_table(case, dtype):
         "near the largest float": np.finfo(dtype).max / 4 * noise.clip(-3.9, 3.9),
         "subnormal": np.finfo(dtype).smallest_subnormal * np.round(20 * noise),
     }[case]
-    return with_holes(rng, full.astype(dtype))
+    return with_holes(rng, full.astype(dtype), observed)
 
 
 CASES = [
@@ -73,6 +73,16 @@ def test_as_accurate_as_exact_arithmetic(metric, case, dtype):
         got = whole(estimate)
         assert_close(got, expected)
         assert lower <= np.nanmin(got) and np.nanmax(got) <= upper
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["cosine", "pearson", "inner", "rbf"])
+@pytest.mark.parametrize("case", ["coarse offset", "far-apart groups", "scales within rows"])
+def test_rows_with_few_holes_are_as_accurate(case, metric, dtype):
+    X = hard_table(case, dtype, n_features=70, observed=0.9)[:6]
+    X[2, :2] = nan  # where other rows have nearly all of their size
+    estimate = pairwise_estimate(as_table(X), metric, n_threads=1)
+    assert_close(whole(estimate), exact_estimate(X, metric, estimate.gamma))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -31,7 +31,7 @@ class DenseKernel:
         values = table.values
         self.scales, self.shifts = rule.normalisation(table)
         self.centres = _centres(values) if rule.metric.has_gamma else np.zeros_like(values[0])
-        self.cycles_per_pair = 20 + values[0].nbytes / 16
+        self.cycles_per_pair = 12 + values[0].nbytes / 48
         affordable = math.isqrt(int(CYCLES_PER_CALL / self.cycles_per_pair))
         self.block = max(1, min(pairwise_dense.BLOCK_ROWS, affordable))
 
