@@ -3,8 +3,14 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from kernmend._api.affinity import unfitted
 from kernmend._core.matrices.computed import ComputedMatrix
-from kernmend._similarity.model import fit_model
+from kernmend._core.resources import Resources
+from kernmend._models.table import numbers
+from kernmend._similarity.metrics import METRICS as RECORDS
+from kernmend._similarity.model.estimate import ModelEstimate
+from kernmend._similarity.pairwise import checked_gamma
+from kernmend._similarity.preparation import Features, as_prepared
 from kernmend._tables.table import as_table
 
 METRICS = ("cosine", "jaccard", "inner", "pearson", "rbf")
@@ -35,12 +41,21 @@ def table(X, implicit="zero"):
     return as_table(X, keep_sparse=True, implicit=implicit)
 
 
-def fit(X, metric="cosine", implicit="zero", n_threads=1, **options):
-    return fit_model(table(X, implicit), metric, n_threads=n_threads, **options)
+def fit(X, metric="cosine", implicit="zero", n_threads=1, gamma=None, random_state=None):
+    rows = table(X.copy(), implicit)
+    fitted = unfitted(
+        as_prepared(rows, RECORDS[metric]), "model", Resources.of(random_state, n_threads)
+    )
+    return ModelEstimate(fitted, Features(), metric, checked_gamma(rows, metric, gamma, 1))
 
 
 def dense(estimate):
-    return ComputedMatrix(estimate, 1).to_dense()
+    return ComputedMatrix(getattr(estimate, "source", estimate), 1).to_dense()
+
+
+def cross(estimate, new):
+    n = estimate.source.n
+    return dense(estimate.joined(numbers(new)))[n:, :n]
 
 
 def msd(estimate, truth):

@@ -9,6 +9,7 @@ from kernmend._api.compare import Comparison, compare
 from kernmend._api.covariance import covariance
 from kernmend._api.impute import impute
 from kernmend._api.load import load
+from kernmend._api.model import TableModel, fit
 from kernmend._api.neighbors import Neighbors, distances, neighbors
 from kernmend._api.repair import (
     calibrate,
@@ -42,6 +43,7 @@ __all__ = [
     "InfeasibleError",
     "Multiscale",
     "Neighbors",
+    "TableModel",
     "__version__",
     "affinity",
     "affinity_bounds",
@@ -53,6 +55,7 @@ __all__ = [
     "covariance",
     "diagnose",
     "distances",
+    "fit",
     "impute",
     "load",
     "multiscale",

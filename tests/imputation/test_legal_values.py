@@ -8,7 +8,7 @@ import pytest
 from table_cases import hide, low_rank, rmse
 
 import kernmend as km
-from kernmend._models.imputation.forest import Trees
+from kernmend._models.refinement.trees import Trees
 from kernmend.sklearn import MultiscaleImputer
 
 TRUTH = low_rank(300, 8, noise=0.3)

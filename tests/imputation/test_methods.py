@@ -13,11 +13,13 @@ from table_cases import checkerboard, hide, low_rank, rmse
 
 import kernmend as km
 from kernmend._models.blending import blend_weights
-from kernmend._models.imputation import graph, idw, kriging
-from kernmend._models.imputation.holdout import descend, make_folds
+from kernmend._models.imputation import graph, idw
+from kernmend._models.imputation.holdout import make_folds
 from kernmend._models.imputation.problem import ImputeProblem
 from kernmend._models.imputation.registry import IMPUTERS
+from kernmend._models.refinement import kriging
 from kernmend._search.neighbours import neighbour_graph
+from kernmend._tables.holdout import descend
 
 MODELS = ["auto", "kriging", "idw", "graph", "pyramid", "em", "knn"]
 

@@ -2,7 +2,18 @@ import pickle
 
 import numpy as np
 import pytest
-from model_cases import KINDS, assert_valid, dense, fit, hide, msd, ordinary, structured, table
+from model_cases import (
+    KINDS,
+    assert_valid,
+    cross,
+    dense,
+    fit,
+    hide,
+    msd,
+    ordinary,
+    structured,
+    table,
+)
 
 from kernmend._models.latent import predictor as predictor_module
 from kernmend._similarity import pairwise_estimate
@@ -21,11 +32,11 @@ def test_valid_and_far_better_than_pairwise(metric, binary, dtype):
     naive = dense(pairwise_estimate(table(X), metric, n_threads=1))
     assert msd(K, truth) < 0.3 * np.nanmean((naive - truth) ** 2)
     if metric in ("cosine", "pearson", "inner"):
-        rebuilt = model.factor @ model.factor.T + np.diag(model.extra_diagonal)
+        rebuilt = model.source.factor @ model.source.factor.T + np.diag(model.source.extra_diagonal)
         np.testing.assert_allclose(rebuilt, K, atol=1e-5 * K.max())
     else:
-        assert model.factor is None
-        assert model.extra_diagonal is None
+        assert model.source.factor is None
+        assert model.source.extra_diagonal is None
 
 
 @pytest.mark.parametrize(("metric", "binary"), KINDS)
@@ -44,11 +55,9 @@ def test_new_rows_are_treated_as_fitted_ones_are(metric, binary):
     X = hide(full, 0.5)
     model = pickle.loads(pickle.dumps(fit(X[:200], metric)))
     K, others = dense(model), ~np.eye(200, dtype=bool)
-    np.testing.assert_allclose(
-        model.cross(table(X[:200]), 1)[others], K[others], atol=1e-5 * K.max()
-    )
+    np.testing.assert_allclose(cross(model, table(X[:200]))[others], K[others], atol=1e-5 * K.max())
     truth = ordinary(full, metric, model.gamma)
-    assert msd(model.cross(table(X[200:]), 1), truth[200:, :200]) < 1.6 * msd(K, truth[:200, :200])
+    assert msd(cross(model, table(X[200:])), truth[200:, :200]) < 1.6 * msd(K, truth[:200, :200])
 
 
 def test_a_complete_table_can_still_place_incomplete_rows():
@@ -56,16 +65,16 @@ def test_a_complete_table_can_still_place_incomplete_rows():
     training = full[:200].copy()
     model = fit(training)
     training[:] = 0  # the estimate must own what it fits on later
-    crossed = model.cross(table(hide(full[200:], 0.5)), 1)
+    crossed = cross(model, table(hide(full[200:], 0.5)))
     assert msd(crossed, ordinary(full[200:], "cosine", B=full[:200])) < 3e-3
 
 
 def test_new_rows_are_checked():
     model = fit(structured(20, 6, binary=True), "jaccard")
     with pytest.raises(ValueError, match="5 features, the fitted rows 6"):
-        model.cross(table(np.ones((2, 5))), 1)
+        cross(model, table(np.ones((2, 5))))
     with pytest.raises(ValueError, match="row 0, column 0"):
-        model.cross(table(np.full((2, 6), 2.0)), 1)
+        cross(model, table(np.full((2, 6), 2.0)))
 
 
 def test_tiles_fit_into_strided_output():
@@ -79,9 +88,9 @@ def test_tiles_fit_into_strided_output():
 
 def test_the_seed_decides_the_result_and_the_threads_do_not():
     X = hide(structured(400, binary=True), 0.5)
-    first = fit(X, random_state=3).factor
-    assert np.array_equal(first, fit(X, random_state=3, n_threads=2).factor)
-    assert not np.array_equal(first, fit(X, random_state=4).factor)
+    first = fit(X, random_state=3).source.factor
+    assert np.array_equal(first, fit(X, random_state=3, n_threads=2).source.factor)
+    assert not np.array_equal(first, fit(X, random_state=4).source.factor)
 
 
 def test_long_tables_are_fitted_on_a_sample_and_completed_in_batches(monkeypatch):
@@ -128,7 +137,7 @@ def test_row_sizes_do_not_spoil_a_metric_that_ignores_them(metric):
     sized = X * np.exp(3 * np.random.default_rng(2).standard_normal((300, 1)))
     model = fit(sized, metric)
     assert msd(dense(model), truth) < 2 * msd(dense(fit(X, metric)), truth)
-    crossed = model.cross(table(sized[:5] * 1e6), 1)
+    crossed = cross(model, table(sized[:5] * 1e6))
     np.testing.assert_allclose(crossed[:, 5:], dense(model)[:5, 5:], atol=1e-4)
 
 
@@ -141,7 +150,7 @@ def test_doubt_about_a_dominant_column_is_no_doubt_about_the_direction():
 def test_binary_cells_get_calibrated_probabilities():
     full = structured(1000, binary=True)
     X = hide(full, 0.5)
-    chances, outcomes = fit(X, "inner").factor[np.isnan(X)], full[np.isnan(X)]
+    chances, outcomes = fit(X, "inner").source.factor[np.isnan(X)], full[np.isnan(X)]
     assert 0 <= chances.min() <= chances.max() <= 1
     for low in (0, 0.2, 0.4, 0.6, 0.8):
         band = (low <= chances) & (chances <= low + 0.2)
@@ -152,9 +161,9 @@ def test_each_row_reports_its_own_uncertainty():
     noise = np.random.default_rng(1).standard_normal((600, 40))
     full = structured(600, noise=0) + noise * np.repeat([0.3, 1.5], 300)[:, None]
     model = fit(hide(full, 0.5), "inner")
-    errors = np.sum((model.factor - full) ** 2, axis=1)
-    assert model.extra_diagonal.sum() == pytest.approx(errors.sum(), rel=0.2)
-    assert model.extra_diagonal[300:].mean() > 3 * model.extra_diagonal[:300].mean()
+    errors = np.sum((model.source.factor - full) ** 2, axis=1)
+    assert model.source.extra_diagonal.sum() == pytest.approx(errors.sum(), rel=0.2)
+    assert model.source.extra_diagonal[300:].mean() > 3 * model.source.extra_diagonal[:300].mean()
 
 
 @pytest.mark.parametrize(

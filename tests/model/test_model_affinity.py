@@ -34,7 +34,10 @@ def test_kernel_pca_accepts_it_and_it_beats_calibration_on_structured_data(metri
     )
     assert_valid(result.matrix, metric)
     KernelPCA(kernel="precomputed").fit(result.matrix)
-    calibrated, truth = km.affinity(X, metric), ordinary(full, metric, result.gamma)
+    calibrated, truth = (
+        km.affinity(X, metric, estimator="calibrated"),
+        ordinary(full, metric, result.gamma),
+    )
     assert result.gamma == calibrated.gamma
     assert msd(result.matrix, truth) < msd(calibrated.matrix, truth)
 

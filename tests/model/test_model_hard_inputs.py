@@ -6,6 +6,7 @@ from model_cases import (
     KINDS,
     METRICS,
     assert_valid,
+    cross,
     dense,
     fit,
     hide,
@@ -40,7 +41,7 @@ def test_rows_without_a_direction_are_similar_to_themselves_alone(metric, value)
     X = hide(structured(40, 13, binary=True), 0.8)
     X[[2, 7]] = value
     model = fit(X, metric)
-    assert list(model.undefined_rows) == [2, 7]
+    assert list(model.source.undefined_rows) == [2, 7]
     np.testing.assert_array_equal(dense(model)[[2, 7]], np.eye(40)[[2, 7]])
 
 
@@ -101,7 +102,7 @@ def test_rbf_keeps_its_digits_within_two_distant_groups():
 def test_columns_on_very_different_scales_inform_each_other():
     full = structured(300, 20, noise=0.1) * np.geomspace(1e-4, 1e4, 20)
     X = hide(full, 0.7)
-    assert msd(fit(X, "inner").factor[:, -1], full[:, -1]) < 0.02 * full[:, -1].var()
+    assert msd(fit(X, "inner").source.factor[:, -1], full[:, -1]) < 0.02 * full[:, -1].var()
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -126,11 +127,9 @@ def test_sparse_input_gives_the_dense_answer(metric, binary, implicit):
     stored = sparse_rows(X, implicit)
     reference, model = fit(X, metric, gamma=0.02), fit(stored, metric, implicit, gamma=0.02)
     np.testing.assert_allclose(dense(model), dense(reference), atol=1e-12)
-    expected = reference.cross(table(X[:9]), 1)
-    np.testing.assert_allclose(model.cross(table(X[:9]), 1), expected, atol=1e-12)
-    np.testing.assert_allclose(
-        reference.cross(table(stored[:9], implicit), 1), expected, atol=1e-12
-    )
+    expected = cross(reference, table(X[:9]))
+    np.testing.assert_allclose(cross(model, table(X[:9])), expected, atol=1e-12)
+    np.testing.assert_allclose(cross(reference, table(stored[:9], implicit)), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("implicit", ["zero", "missing"])
@@ -147,7 +146,7 @@ def test_columns_left_sparse_count_in_full(metric, binary, implicit, monkeypatch
     K, truth = dense(model), ordinary(full, metric, 0.02)
     assert_valid(K, metric)
     np.testing.assert_allclose(K[:20, :20], truth[10:30, 10:30], atol=1e-11)
-    crossed = model.cross(table(sparse_rows(X[:10], implicit), implicit), 1)
+    crossed = cross(model, table(sparse_rows(X[:10], implicit), implicit))
     np.testing.assert_allclose(crossed[:, :20], truth[:10, 10:30], atol=1e-11)
 
 

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 import kernmend as km
 import workloads
-from kernmend._similarity.auto import blend, estimate, twins
+from kernmend._similarity.model import twins
 from kernmend.sklearn import AffinityKernel
 
 
@@ -48,26 +48,15 @@ def test_new_rows_do_nearly_as_well_as_in_a_joint_fit_and_do_not_affect_each_oth
     assert_allclose(km.neighbors(X[:3], reference=X[100:]).distances, found.distances[:3], 1e-4)
 
 
-def test_rows_with_many_holes_are_not_everyone_s_neighbours(quick_imputer):
+def test_rows_with_many_holes_are_not_everyone_s_neighbours():
     full = np.random.default_rng(0).normal(size=(100, 30))
     X = np.vstack([hide(full[:10], 0.15), full[10:]])
     assert np.mean(km.neighbors(X, 5).indices[10:] < 10) < 0.3
 
 
-@pytest.mark.filterwarnings("ignore:.*Nothing is observed")
-def test_a_long_table_is_imputed_from_a_sample(monkeypatch):
-    monkeypatch.setattr(blend, "_MOST_TRIAL_ROWS", 100)
-    monkeypatch.setattr(blend, "_MOST_IMPUTED_CELLS", 150 * 8)
-    full = structured(300, 8)
-    X, truth = hide(full, 0.75), cdist(full, full)
-    auto, model = (np.mean((km.distances(X, estimator=e) - truth) ** 2) for e in ("auto", "model"))
-    assert auto < 1.15 * model
-
-
 @pytest.mark.parametrize("metric", ["cosine", "pearson", "jaccard", "rbf", "inner", "spearman"])
 @pytest.mark.long
 def test_near_duplicates_stay_close_in_a_valid_matrix(metric, monkeypatch):
-    monkeypatch.setattr(blend, "MOST_COLUMNS", 0)
     X, _ = repeated(binary=metric == "jaccard")
     result = km.affinity(X, metric, estimator="auto")
     matrix = result.matrix
@@ -82,7 +71,6 @@ def test_near_duplicates_stay_close_in_a_valid_matrix(metric, monkeypatch):
 @pytest.mark.parametrize("approximate", [False, True])
 @pytest.mark.long
 def test_near_duplicates_come_no_closer_to_the_others(approximate, monkeypatch):
-    monkeypatch.setattr(blend, "MOST_COLUMNS", 0)
     if approximate:
         monkeypatch.setattr(twins, "_MOST_EXACT_WORK", 0)
     X, full = repeated(noise=0.5)
@@ -93,10 +81,7 @@ def test_near_duplicates_come_no_closer_to_the_others(approximate, monkeypatch):
 
 @pytest.mark.long
 def test_many_families_and_new_rows(monkeypatch):
-    monkeypatch.setattr(blend, "MOST_COLUMNS", 0)
-    full = np.tile(
-        np.random.default_rng(0).normal(size=(estimate._DENSE_FAMILIES + 20, 60)), (3, 1)
-    )
+    full = np.tile(np.random.default_rng(0).normal(size=(twins._DENSE_FAMILIES + 20, 60)), (3, 1))
     X, n = hide(full, 0.8), len(full) // 3
     kernel = AffinityKernel(estimator="auto").fit(X[: 2 * n])
     assert np.median(kernel.kernel_[n:].diagonal()) > 0.95
@@ -107,13 +92,13 @@ def test_many_families_and_new_rows(monkeypatch):
 
 
 @pytest.mark.long
-def test_the_result_does_not_depend_on_the_threads(quick_imputer):
+def test_the_result_does_not_depend_on_the_threads():
     X = hide(structured(60, 16), 0.7)
     assert_allclose(km.distances(X, n_threads=1), km.distances(X, n_threads=2), rtol=1e-5)
 
 
 @pytest.mark.long
-def test_compare_ranks_it(digits, quick_imputer):
+def test_compare_ranks_it(digits):
     result = km.compare(digits[0][:100], n_repeats=1)
     assert set(result.to_frame().index) == {"pairwise", "calibrated", "model", "auto"}
     assert result.best in ("auto", "model")
@@ -128,7 +113,7 @@ def intensities():
 
 @pytest.mark.filterwarnings("ignore:.*of the variance")
 @pytest.mark.long
-def test_skewed_columns_do_not_drown_the_small_rows(intensities, quick_imputer):
+def test_skewed_columns_do_not_drown_the_small_rows(intensities):
     X, full = intensities
     true = workloads.nearest(cdist(full, full))
     found, plain = km.neighbors(X), km.neighbors(X, estimator="model")
@@ -140,6 +125,6 @@ def test_skewed_columns_do_not_drown_the_small_rows(intensities, quick_imputer):
 
 @pytest.mark.filterwarnings("ignore:.*of the variance")
 @pytest.mark.long
-def test_logarithms_keep_the_invariances_of_a_distance(intensities, quick_imputer):
+def test_logarithms_keep_the_invariances_of_a_distance(intensities):
     X = intensities[0]
     assert_allclose(km.distances(1e100 * (X - np.arange(16))), 1e100 * km.distances(X), rtol=1e-3)

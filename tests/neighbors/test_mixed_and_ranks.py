@@ -15,8 +15,6 @@ from kernmend._similarity.model.quantiles import row_quantiles
 from kernmend._tables.table import as_table
 from kernmend.sklearn import AffinityKernel
 
-pytestmark = pytest.mark.usefixtures("quick_imputer")
-
 
 def mixed(n=80):
     z = structured(n, 7, noise=0.3)

@@ -21,7 +21,6 @@ from kernmend._core.errors import MemoryLimitError
 
 pytestmark = [
     pytest.mark.filterwarnings("error::kernmend.DataWarning"),
-    pytest.mark.usefixtures("quick_imputer"),
 ]
 
 

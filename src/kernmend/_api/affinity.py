@@ -1,7 +1,7 @@
 """From a table with holes to an affinity matrix."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from kernmend._core.matrices.survey import Survey, survey
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_choice
 from kernmend._core.progress import Callback
+from kernmend._core.resources import Resources
 from kernmend._core.types import (
     Between,
     DaskClient,
@@ -27,6 +28,8 @@ from kernmend._core.types import (
     MemoryLimit,
     TableLike,
 )
+from kernmend._models.imputation.registry import LATENT
+from kernmend._models.table import FitOptions, FittedTable
 from kernmend._repair.pipeline import Calibration
 from kernmend._repair.results.affinity import Affinity
 from kernmend._repair.solving import storage
@@ -37,11 +40,13 @@ from kernmend._repair.statement.estimate import DataOrigin, Estimate, array_dige
 from kernmend._repair.statement.problem import warn_of_unknown
 from kernmend._search.ranking import blank_rows
 from kernmend._similarity import METRICS, metric_range, pair_bounds, pairwise_estimate
-from kernmend._similarity.auto import Choice, choice_of, fit_auto
 from kernmend._similarity.metrics import MetricName
-from kernmend._similarity.model import Fitted, fit_model, warn_of_assumptions
-from kernmend._similarity.preparation import prepared
+from kernmend._similarity.model.caveats import warn_of_assumptions
+from kernmend._similarity.model.estimate import ModelEstimate
+from kernmend._similarity.pairwise import checked_gamma
+from kernmend._similarity.preparation import Features, as_prepared, compared, read
 from kernmend._tables.coverage import Coverage
+from kernmend._tables.kinds import TypedTable
 from kernmend._tables.overlap import isolated_rows
 from kernmend._tables.table import Table
 
@@ -53,20 +58,17 @@ _SCAN_COPIES = 2.5
 
 @dataclass(frozen=True)
 class Estimator:
-    """A way to deal with holes: `fit` models the cells, or else pairs use their shared cells."""
+    """A way to deal with holes: `method` fills the cells, or else pairs use their shared cells."""
 
-    fit: Callable[..., Fitted] | None = None
+    method: str | None = None
     calibrates: bool = False
-    # Under every metric, and not only those for which raw units are nearly always a mistake.
-    checks_units: bool = False
-    choice_of: Callable[[Fitted, Coverage], Choice] | None = None
 
 
 ESTIMATORS = {
     "pairwise": Estimator(),
     "calibrated": Estimator(calibrates=True),
-    "model": Estimator(fit_model),
-    "auto": Estimator(fit_auto, checks_units=True, choice_of=choice_of),
+    "model": Estimator(LATENT),
+    "auto": Estimator("auto"),
 }
 
 
@@ -75,7 +77,7 @@ def affinity(
     X: TableLike,
     metric: MetricName = "cosine",
     *,
-    estimator: EstimatorName = "calibrated",
+    estimator: EstimatorName = "auto",
     between: Between = "rows",
     standardize: bool = False,
     bounds: BoundsLike = "range",
@@ -97,8 +99,7 @@ def affinity(
     tol: float | None = None,
     max_iter: int | None = None,
     start: MatrixLike | None = None,
-    symmetrize: bool = False,
-    overwrite: bool = False,
+    check_input: bool = True,
     random_state: RandomState = None,
     n_threads: int | None = None,
     memory_limit: MemoryLimit | None = None,
@@ -109,9 +110,9 @@ def affinity(
 ) -> Affinity:
     """Return the affinities between the rows of a table with missing cells.
 
-    By default each pair is compared on the features that both rows observe, and the matrix is then
-    calibrated: it becomes positive semi-definite, and no further from the true affinity. To find
-    similar rows use `estimator="auto"`, or `neighbors`: calibration can lose true neighbours.
+    The result is positive semi-definite and within the metric's range. By default it is what a
+    model of the table expects the complete rows to have. `estimator="calibrated"` assumes nothing,
+    and has a guarantee instead.
 
     Parameters
     ----------
@@ -119,10 +120,11 @@ def affinity(
         Rows are samples. NaN is a missing cell.
     metric : {"cosine", "jaccard", "inner", "pearson", "rbf", "spearman", "gower"}, default "cosine"
         "jaccard" is for zeros and ones. "gower" takes a frame with text, categories and times.
-    estimator : {"calibrated", "pairwise", "model", "auto"}, default "calibrated"
-        "pairwise" stops before calibration, and leaves undefined pairs NaN. "model" fits a latent
-        model. "auto" weighs that against the imputer and looks for near-duplicates. These two are
-        mostly more accurate, and are positive semi-definite too, but have no guarantee.
+    estimator : {"auto", "calibrated", "model", "pairwise"}, default "auto"
+        "auto" uses the model of `fit`, and looks for near-duplicates. Given an option that only
+        calibration takes, such as `tol` or `bounds`, it calibrates instead. "pairwise" compares
+        two rows on the features that both observe, and leaves undefined pairs NaN. "calibrated"
+        repairs that matrix. "model" uses latent factors alone.
     between : {"rows", "columns"}, default "rows"
         What to compare.
     standardize : bool, default False
@@ -140,8 +142,7 @@ def affinity(
     dtype : float32 or float64, optional
         By default float32 input stays float32, and anything else gives float64.
     lower, upper : float or array, optional
-        Another way to give `bounds`. This and all down to `max_iter` are as in `calibrate`, and
-        need `estimator="calibrated"`.
+        Another way to give `bounds`. This and all down to `start` are as in `calibrate`.
     diagonal : "auto", "keep", None, float or vector, default "auto"
         "auto" keeps it, but leaves it free for the inner product.
     fixed : boolean array, optional
@@ -164,8 +165,8 @@ def affinity(
         The most iterations.
     start : Affinity, square array or data frame, optional
         The result for a similar table with the same rows, from which the solver begins.
-    symmetrize, overwrite : bool, default False
-        Without effect: the estimate is symmetric, and X is never changed.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         None is seed 0.
     n_threads : int, optional
@@ -179,7 +180,7 @@ def affinity(
     callback : callable, optional
         Called with each step of the calibration. It stops the run by returning True.
     progress : bool, default False
-        Draw the calibration's progress bar on standard error.
+        Draw progress bars on standard error.
 
     Returns
     -------
@@ -200,8 +201,8 @@ def affinity(
     Notes
     -----
     The true affinity matrix is positive semi-definite and within the metric's range. Those
-    matrices form a convex set, so the projection of an estimate onto it is no further from the
-    truth, in the sum of squared differences, than the estimate was.
+    matrices form a convex set. Calibration projects the pairwise estimate onto it, and so is no
+    further from the truth, in the sum of squared differences, than that estimate was.
 
     References
     ----------
@@ -210,35 +211,122 @@ def affinity(
     Examples
     --------
     >>> import kernmend as km
-    >>> km.affinity([[1, 1, 0, None], [1, 0, 0, 1]], "jaccard").matrix
+    >>> km.affinity([[1, 1, 0, None], [1, 0, 0, 1]], "jaccard", estimator="calibrated").matrix
     array([[1. , 0.5],
            [0.5, 1. ]])
     """
-    options = dict(locals())
     refuse_second_table(metric, "distances")
-    check_choice("metric", metric, METRICS)
-    chosen = ESTIMATORS[check_choice("estimator", estimator, ESTIMATORS)]
-    given = {f.name: options[f.name] for f in fields(Constraints) if _is_set(f.name, options)}
-    settings = solver_settings(**options)
+    record = METRICS[check_choice("metric", metric, METRICS)]
+    check_choice("estimator", estimator, ESTIMATORS)
     if isinstance(bounds, str):
         check_choice("bounds", bounds, ("range", "tight"))
     elif not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise ValueError(f"bounds must be 'range', 'tight' or (lower, upper); got {bounds!r}")
-    _check_effects(chosen, options)
-    table = prepared(
-        X,
-        METRICS[metric],
-        between,
-        standardize,
-        checks_units=chosen.checks_units,
-        dtype=dtype,
-        implicit=implicit,
+    constraints = given(
+        lower=lower,
+        upper=upper,
+        diagonal=diagonal,
+        fixed=fixed,
+        weights=weights,
+        unknown=unknown,
+        min_eigenvalue=min_eigenvalue,
     )
-    if chosen.fit is not None:
-        return _modelled(table, metric, estimator, gamma, settings)
-    if not chosen.calibrates:
+    places = given(client=client, checkpoint=checkpoint)
+    steering = given(
+        method=method,
+        method_options=method_options,
+        n_blocks=n_blocks,
+        tol=tol,
+        max_iter=max_iter,
+        start=start,
+        callback=callback,
+    )
+    demands = [*constraints, *places, *given(bounds=bounds)]
+    chosen = chosen_estimator(estimator, demands, list(steering), min_overlap)
+    if gamma is not None and not record.has_gamma:
+        warn(f"gamma has no effect: {metric=} has none", DataWarning)
+    if value_range is not None and not (isinstance(bounds, str) and bounds == "tight"):
+        warn("value_range has no effect: it needs bounds='tight'", DataWarning)
+    resources = Resources.of(random_state, n_threads, memory_limit, progress)
+    reading = {"dtype": dtype, "implicit": implicit, "check_input": check_input}
+    typed = (
+        as_prepared(X, record)
+        if isinstance(X, Table)
+        else read(X, record, None, between, **reading)
+    )
+    fitted, features = unfitted(typed, chosen, resources), Features()
+    if not isinstance(X, Table):  # else prepared by another part of the package
+        fitted, features = compared(fitted, record, between, standardize, checks_units=False)
+    if ESTIMATORS[chosen].method:
+        return modelled_affinity(fitted, features, metric, gamma)
+    settings = solver_settings(
+        **steering,
+        **places,
+        random_state=resources.seed,
+        n_threads=n_threads,
+        memory_limit=memory_limit,
+        progress=progress,
+    )
+    table = features(fitted.typed)
+    if chosen == "pairwise":
         return _uncalibrated(_estimate(table, metric, gamma, min_overlap, settings), settings)
-    return calibrated(table, metric, settings, gamma, min_overlap, bounds, value_range, given)
+    return calibrated(table, metric, settings, gamma, min_overlap, bounds, value_range, constraints)
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Keep the options of `affinity` that differ from their defaults."""
+    defaults = affinity.__kwdefaults__ or {}
+    return {
+        name: value
+        for name, value in options.items()
+        if not (isinstance(value, str | int | float | None) and value == defaults[name])
+    }
+
+
+def chosen_estimator(name: str, demands: list[str], steering: list[str], min_overlap: int) -> str:
+    """Return the estimator that can honour the options that were given.
+
+    Only calibration meets `demands`, which the others refuse, or reads `steering`.
+    """
+    needs_overlap = bool(given(min_overlap=min_overlap))
+    if name == "calibrated" or (name == "auto" and (demands or steering or needs_overlap)):
+        return "calibrated"
+    needs = f"needs estimator='calibrated'; got {name!r}"
+    if demands:
+        raise ValueError(f"{demands[0]} {needs}")
+    if name == "model" and needs_overlap:
+        raise ValueError("min_overlap does not apply to estimator='model', which needs no overlap")
+    for option in steering:
+        warn(f"{option} has no effect: it {needs}", DataWarning)
+    return name
+
+
+def unfitted(typed: TypedTable, estimator: str, resources: Resources) -> FittedTable:
+    """Return the model that an estimator would use. One that compares pairs fits none of it."""
+    return FittedTable(typed, FitOptions(method=ESTIMATORS[estimator].method or LATENT), resources)
+
+
+def modelled_affinity(
+    fitted: FittedTable, features: Features, metric: str, gamma: float | None
+) -> Affinity:
+    table, n_threads = features(fitted.typed), fitted.resources.n_threads
+    estimate = ModelEstimate(
+        fitted, features, metric, checked_gamma(table, metric, gamma, n_threads)
+    )
+    source, n_undefined, choice = estimate.source, warn_of_assumptions(estimate), estimate.choice
+    return Affinity(
+        ComputedMatrix(source, n_threads),
+        method=str(choice or LATENT),
+        labels=table.row_labels,
+        container=table.container,
+        factor=source.factor,
+        extra_diagonal=source.extra_diagonal,
+        gamma=estimate.gamma,
+        n_undefined=n_undefined,
+        is_psd=True,
+        no_evidence=np.union1d(isolated_rows(table), source.undefined_rows),
+        choice=choice,
+    )
 
 
 def calibrated(
@@ -299,35 +387,6 @@ def _estimate(
     return Estimate(source, digest, table.row_labels, table.container, origin=origin)
 
 
-def _is_set(name: str, options: dict[str, Any]) -> bool:
-    value, default = options[name], (affinity.__kwdefaults__ or {})[name]
-    return not (isinstance(value, str | int | float | None) and value == default)
-
-
-def _check_effects(chosen: Estimator, options: dict[str, Any]) -> None:
-    """Refuse an option that the result would break, and warn of one that changes nothing."""
-    needs = f"needs estimator='calibrated'; got {options['estimator']!r}"
-    idle = dict.fromkeys(("symmetrize", "overwrite"), "it applies to `calibrate` only")
-    if not chosen.calibrates:
-        for name in (*(f.name for f in fields(Constraints)), "client", "checkpoint", "bounds"):
-            if _is_set(name, options):
-                raise ValueError(f"{name} {needs}")
-        steering = "method method_options n_blocks tol max_iter start callback progress"
-        idle |= dict.fromkeys(steering.split(), f"it {needs}")
-    if chosen.fit is not None and _is_set("min_overlap", options):
-        raise ValueError(
-            f"min_overlap does not apply to estimator={options['estimator']!r}, "
-            "which needs no overlap"
-        )
-    if not METRICS[options["metric"]].has_gamma:
-        idle["gamma"] = f"metric={options['metric']!r} has none"
-    if not (isinstance(options["bounds"], str) and options["bounds"] == "tight"):
-        idle["value_range"] = "it needs bounds='tight'"
-    for name, reason in idle.items():
-        if _is_set(name, options):
-            warn(f"{name} has no effect: {reason}", DataWarning)
-
-
 def _constraints(metric: str, bounds: Any, given: dict[str, Any]) -> Constraints:
     # The inner product's diagonal is only an estimate for an incomplete row.
     options: dict[str, Any] = {"diagonal": METRICS[metric].diagonal and "keep", **given}
@@ -360,40 +419,6 @@ def _uncalibrated(estimate: Estimate, settings: SolverSettings) -> Affinity:
         is_psd=False if found.n_unknown else None,
         start=source,
         no_evidence=blank_rows(found),
-    )
-
-
-def _modelled(
-    table: Table,
-    metric: str,
-    name: str,
-    gamma: float | None,
-    settings: SolverSettings,
-) -> Affinity:
-    chosen = ESTIMATORS[name]
-    assert chosen.fit is not None
-    source = chosen.fit(
-        table,
-        metric,
-        gamma=gamma,
-        random_state=settings.seed,
-        n_threads=settings.threads,
-        memory_limit=settings.limit,
-    )
-    n_undefined = warn_of_assumptions(table, source)
-    choice = chosen.choice_of(source, Coverage.of(table)) if chosen.choice_of else None
-    return Affinity(
-        ComputedMatrix(source, settings.threads),
-        method=str(choice or name),
-        labels=table.row_labels,
-        container=table.container,
-        factor=source.factor,
-        extra_diagonal=source.extra_diagonal,
-        gamma=source.gamma,
-        n_undefined=n_undefined,
-        is_psd=True,
-        no_evidence=np.union1d(isolated_rows(table), source.undefined_rows),
-        choice=choice,
     )
 
 

@@ -1,28 +1,31 @@
 """Cluster the rows or the columns of a table with missing cells."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 from scipy.cluster.vq import vq
 
+from kernmend._api.fitting import fitted_table
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import require_memory, within_memory_limit
-from kernmend._core.options import RandomState, as_seed, check_choice, check_integer
+from kernmend._core.options import RandomState, check_choice, check_flag, check_integer
+from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads
 from kernmend._core.types import Between, Implicit, MemoryLimit, TableLike
-from kernmend._models.imputation.coding import Coding
-from kernmend._models.imputation.job import ImputeSettings
-from kernmend._models.imputation.pipeline import Pipeline
-from kernmend._models.imputation.registry import ImputerName, checked_settings
+from kernmend._models.coding import Coding
+from kernmend._models.imputation.problem import standardised
+from kernmend._models.imputation.registry import IMPUTERS, ImputerName
+from kernmend._models.table import FitOptions, FittedTable
 from kernmend._search.kmeans import k_means, spread_centres
 from kernmend._search.neighbours import tiles
 from kernmend._search.squares import cross_squares, pairwise_squares, typical_distance
 from kernmend._tables.holdout import at_most_rows
-from kernmend._tables.kinds import as_typed_table
+from kernmend._tables.kinds import TypedTable, as_typed_table
 from kernmend._tables.labels import label_rows
+from kernmend._tables.scaling import Units
 from kernmend._tables.units import warn_of_units
 
 _MOST_LANDMARKS = 2000
@@ -44,6 +47,7 @@ def cluster(
     method: ImputerName = "kriging",
     standardize: bool = False,
     implicit: Implicit = "zero",
+    check_input: bool = True,
     random_state: RandomState = None,
     n_threads: int | None = None,
     memory_limit: MemoryLimit | None = None,
@@ -69,6 +73,8 @@ def cluster(
         differ.
     implicit : {"zero", "missing"}, default "zero"
         What an absent cell of a sparse matrix means.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         Chooses the held-out cells and the starts of k-means. None is seed 0.
     n_threads : int, optional
@@ -103,29 +109,58 @@ def cluster(
     >>> np.bincount(km.cluster(X, 3))
     array([10, 10, 10])
     """
-    typed = as_typed_table(X, implicit=implicit)
-    table = typed.table
+    resources = Resources.of(random_state, n_threads, memory_limit, progress)
+    typed = as_typed_table(
+        X, implicit=implicit, drop_empty=between == "rows", check_input=check_input
+    )
+    return clusters_of(
+        fitted_table(typed, FitOptions(), resources), n_clusters, between, method, standardize
+    )
+
+
+def clusters_of(
+    fitted: FittedTable, n_clusters: int, between: str, method: str, standardize: bool
+) -> Any:
+    fitted = fitted.with_method(check_choice("method", method, IMPUTERS))
+    typed, table = fitted.typed, fitted.typed.table
     axis = ("rows", "columns").index(check_choice("between", between, ("rows", "columns")))
     n_clusters = check_integer("n_clusters", n_clusters, 1, table.shape[axis])
-    seed = as_seed(random_state)
-    settings = checked_settings(method, standardize, None, seed, n_threads, memory_limit, progress)
     if axis and (unlike := typed.are("category", "time")).any():
         column = table.name_column(int(unlike.argmax()))
         raise ValueError(f"between='columns' compares columns of numbers, which {column} is not")
-    if not (standardize or axis):
+    if not (check_flag("standardize", standardize) or axis):
         warn_of_units(table, ~typed.are("category", "time"))
-    width = table.shape[0] if axis else len(Coding.of(typed).owners)
-    n_landmarks = landmark_count(table.shape[axis], width, n_clusters, settings)
-    points = Pipeline(typed, settings).points()
+    width = table.shape[0] if axis else len(fitted.coding.owners)
+    n_landmarks = landmark_count(table.shape[axis], width, n_clusters, fitted.resources)
+    points = Points.of(fitted, standardize)(fitted)
     _, labels = SpectralClusters.fit(
-        points.T if axis else points, n_clusters, n_landmarks, settings
+        points.T if axis else points, n_clusters, n_landmarks, fitted.resources
     )
     return label_rows(table, labels, between)
 
 
-def landmark_count(n: int, width: int, n_clusters: int, settings: ImputeSettings) -> int:
+@dataclass(frozen=True)
+class Points:
+    """Turns filled rows into points, in whose distances each column counts once."""
+
+    coding: Coding
+    units: Units
+
+    @classmethod
+    def of(cls, fitted: FittedTable, standardize: bool) -> "Points":
+        coding = replace(fitted.coding, logs=None)
+        return cls(coding, coding.units(coding.encode(fitted.ordinary_values), standardize))
+
+    def __call__(self, fitted: FittedTable, new: TypedTable | None = None) -> np.ndarray:
+        """A level that the fit has not seen is as far from all others as their mean."""
+        fitted.require_room((new or fitted.typed).table.shape[0])
+        coded = self.coding.encode(fitted.expected(new, with_std=False).mean)
+        return np.nan_to_num(standardised(coded, self.units), copy=False)
+
+
+def landmark_count(n: int, width: int, n_clusters: int, resources: Resources) -> int:
     """Return how many of n points the diffusion map can be built on within the memory limit."""
-    wanted, limit = min(n, _MOST_LANDMARKS), settings.memory_limit
+    wanted, limit = min(n, _MOST_LANDMARKS), resources.memory_limit
     held = 8 * (3 * n + 2 * wanted) * (width + n_clusters + 2)
     least = min(wanted, max(_FEWEST_LANDMARKS, 2 * n_clusters))
     job, remedy = f"Clustering {n:,} points", "raise memory_limit, or pass a smaller table"
@@ -187,13 +222,13 @@ class SpectralClusters:
 
     @classmethod
     def fit(
-        cls, points: np.ndarray, n_clusters: int, n_landmarks: int, settings: ImputeSettings
+        cls, points: np.ndarray, n_clusters: int, n_landmarks: int, resources: Resources
     ) -> tuple["SpectralClusters", np.ndarray]:
         """Return the model and the labels of `points`."""
-        rng = np.random.default_rng(settings.seed)
+        rng = np.random.default_rng(resources.seed)
         with blas_threads(1):
-            diffusion = DiffusionMap.fit(points, n_clusters, n_landmarks, settings.n_threads)
-            embedded = diffusion.embed(points, settings.n_threads)
+            diffusion = DiffusionMap.fit(points, n_clusters, n_landmarks, resources.n_threads)
+            embedded = diffusion.embed(points, resources.n_threads)
             sample = at_most_rows(embedded, max(20_000, 10 * n_clusters))
             starts = (spread_centres(sample, n_clusters, rng) for _ in range(_RESTARTS))
             runs = (k_means(sample, start, _MOST_STEPS) for start in starts)

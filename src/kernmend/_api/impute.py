@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from kernmend._core.errors import warn
+from kernmend._api.fitting import filled_table, fitted_table, warn_of_low_holes
+from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import within_memory_limit
-from kernmend._core.options import RandomState, check_flag
+from kernmend._core.options import RandomState
+from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
-from kernmend._models.imputation.job import BYTES_PER_CELL, require_room
-from kernmend._models.imputation.legal import Bound, ColumnChoice, Legal
-from kernmend._models.imputation.pipeline import Missing, Pipeline
-from kernmend._models.imputation.registry import ImputerName, checked_settings
+from kernmend._models.imputation.legal import Bound, ColumnChoice
+from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.table import FitOptions, Missing
 from kernmend._search.graphs import given_graphs
-from kernmend._tables.frames import for_all_columns, with_fills
 from kernmend._tables.kinds import as_typed_table
 
 
@@ -20,6 +20,7 @@ def impute(
     X: TableLike,
     method: ImputerName = "auto",
     *,
+    columns: ColumnChoice | None = None,
     min_value: Bound | None = None,
     max_value: Bound | None = None,
     discrete: ColumnChoice | None = None,
@@ -30,6 +31,7 @@ def impute(
     column_graph: TableLike | None = None,
     n_neighbors: int | None = None,
     implicit: Implicit = "zero",
+    check_input: bool = True,
     random_state: RandomState = None,
     n_threads: int | None = None,
     memory_limit: MemoryLimit | None = None,
@@ -46,10 +48,12 @@ def impute(
     X : array, frame or sparse matrix of shape (n, p)
         NaN, None or null is a missing cell.
     method : str, default "auto"
-        "auto" blends "kriging", trees, "em" and means. "kriging" is a Gaussian process over rows
-        and columns. "idw" and "pyramid" smooth with multi-scale distances. "graph" is low-rank
-        completion on graphs. "em" is the conditional mean of a Gaussian. "knn" is the median of
-        the nearest rows. "mean", "mode" and "zero" give each column one value.
+        "auto" is the model of `fit`: a linear fill, refined by kriging, local means and trees.
+        "kriging" is that without the trees. "idw" and "pyramid" smooth with multi-scale distances.
+        "graph" is low-rank completion on graphs. "em" is the conditional mean of a Gaussian. "knn"
+        is the median of the nearest rows. "mean", "mode" and "zero" give each column one value.
+    columns : list, optional
+        The only columns to fill: labels, positions from 0 or a mask. The others still inform them.
     min_value, max_value : float, sequence or dict, optional
         Bounds on the fills: one number, one for each column, or some by label. Where there is
         none, a column with no negative cell gets no negative fill, and one of zeros and ones
@@ -71,6 +75,8 @@ def impute(
         The neighbours of "knn" (tuned by default), or of a node in a default graph (7).
     implicit : {"zero", "missing"}, default "zero"
         What an absent cell of a sparse matrix means.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         Chooses the held-out cells and the trees. None is seed 0.
     n_threads : int, optional
@@ -84,7 +90,7 @@ def impute(
     -------
     filled : array or frame
         A copy with the labels and column types of X. Observed cells are unchanged, and so are
-        columns that look like IDs or free text.
+        columns that are empty, or look like IDs or free text.
     std : array or frame
         Only with `return_std`. The standard deviation of each fill's error: 0 in an observed cell,
         in days for a date, and NaN for a filled category and throughout an unused column.
@@ -92,12 +98,12 @@ def impute(
     Warns
     -----
     DataWarning
-        If a row or column is empty, a column is not used, the holes plainly follow low values,
-        or the table is too large for an exact kernel.
+        If a row or column is empty, the holes plainly follow low values, or `memory_limit`
+        changes the fills.
 
     See Also
     --------
-    kernmend.sklearn.MultiscaleImputer : Also fills new rows, without a refit.
+    fit : Keep the model, to fill new rows or to save it.
     compare : Rank the methods on your own table.
 
     Notes
@@ -122,19 +128,18 @@ def impute(
     0  cat    4.0
     1  dog   30.0
     """
-    typed = as_typed_table(X, implicit=implicit)
-    return_std = check_flag("return_std", return_std)
-    settings = checked_settings(
-        method, standardize, n_neighbors, random_state, n_threads, memory_limit, progress
+    resources = Resources.of(random_state, n_threads, memory_limit, progress)
+    # A graph of the columns says something even of an empty one.
+    typed = as_typed_table(
+        X, implicit=implicit, drop_empty=column_graph is None, check_input=check_input
     )
     graphs = given_graphs(typed.table, row_graph, column_graph)
-    if "graphs" not in settings.imputer.options and graphs != (None, None):
-        raise ValueError(f"method={method!r} uses no row_graph or column_graph")
-    if n_neighbors is not None and all(graphs):
-        warn("n_neighbors has no effect when both graphs are given", UserWarning)
-    if return_std:
-        require_room(typed.table.values.size, settings, BYTES_PER_CELL)
-    legal = Legal.of(typed, min_value, max_value, discrete)
-    pipeline = Pipeline(typed, settings, legal, missing, graphs)
-    filled = with_fills(typed, pipeline.filled)
-    return (filled, for_all_columns(typed, pipeline.deviations())) if return_std else filled
+    options = FitOptions(
+        missing, min_value, max_value, discrete, method, standardize, n_neighbors, graphs
+    )
+    fitted = fitted_table(typed, options, resources)
+    warn_of_low_holes(fitted)
+    result = filled_table(fitted, None, columns, return_std)
+    for note in fitted.notes:  # A table has no place for them.
+        warn(note, DataWarning)
+    return result

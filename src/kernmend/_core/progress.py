@@ -2,11 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 _BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar:24}| {elapsed}{postfix}"
+_BAR_STEPS = 10**9
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,3 +99,35 @@ class Monitor:
         self._bar.set_postfix_str(f"step {step.iteration}, residual {step.residual:.1e}", False)
         self._bar.n = self._fraction_done()
         self._bar.update(0)
+
+
+class Progress:
+    """The share of a job that is done. Each `part` of it counts from 0 to 1 itself."""
+
+    def __init__(self, move: Callable[[float], object] = lambda share: None) -> None:
+        self._move, self._done = move, 0.0
+
+    def reach(self, share: float) -> None:
+        self.advance(share - self._done)
+
+    def advance(self, share: float) -> None:
+        if (share := min(share, 1 - self._done)) > 0:
+            self._done += share
+            self._move(share)
+
+    def part(self, share: float) -> "Progress":
+        return Progress(lambda moved: self.advance(moved * share))
+
+
+@contextmanager
+def progress_bar(label: str, is_drawn: bool) -> Iterator[Progress]:
+    """Draw a job's progress on standard error, if asked."""
+    if not is_drawn:
+        yield Progress()
+        return
+    from tqdm import tqdm
+
+    # Whole steps, as fractions would add up to a little more than the total.
+    with tqdm(desc=label, total=_BAR_STEPS, miniters=0, bar_format=_BAR_FORMAT) as bar:
+        yield Progress(lambda share: bar.update(int(share * _BAR_STEPS)))
+        bar.update(_BAR_STEPS - bar.n)

@@ -1,7 +1,7 @@
 """From the user's table to the numbers that a metric compares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,15 @@ import numpy as np
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import claim_memory
 from kernmend._core.options import check_choice, check_flag
+from kernmend._models.moments import Moments
+from kernmend._models.table import FittedTable, numbers
 from kernmend._similarity.metrics import Metric
 from kernmend._similarity.model.layout import sparse_moments
 from kernmend._tables import cells
+from kernmend._tables.containers import container_kind, labels_of
 from kernmend._tables.kinds import Column, TypedTable, as_typed_table
-from kernmend._tables.scaling import Units
+from kernmend._tables.mistakes import is_id_name
+from kernmend._tables.scaling import Units, with_holes_from
 from kernmend._tables.table import Table, as_table
 from kernmend._tables.units import warn_of_units
 
@@ -31,7 +35,7 @@ class Scaling:
         if self.centre is None or self.scale is None:
             return table
         if cells.absent_is_zero(table) and self.centre.any():
-            table = replace(table, values=as_table(table.values, warns=False).values)
+            table = replace(table, values=as_table(table.values, check_input=False).values)
         claim_memory(cells.table_bytes(table), "A rescaled copy of X", "pass fewer rows")
         values, units = table.values.copy(), Units(self.centre, self.scale)
         if table.is_sparse:
@@ -41,6 +45,65 @@ class Scaling:
             for rows in cells.row_chunks(*table.shape):
                 values[rows] = units.remove(values[rows])
         return replace(table, values=values)
+
+    def times(self, unit: float, table: Table) -> "Scaling":
+        """Divide the columns of such a table by `unit` too."""
+        if self.centre is None or self.scale is None:
+            return Scaling(np.zeros(table.shape[1]), np.full(table.shape[1], unit))
+        return Scaling(self.centre, self.scale * unit)
+
+
+@dataclass(frozen=True)
+class Features:
+    """The `columns` of a typed table that a metric compares, by default all, and their units."""
+
+    columns: np.ndarray | None = None
+    scaling: Scaling = field(default_factory=Scaling)
+
+    @classmethod
+    def of(
+        cls, fitted: FittedTable, metric: Metric, standardize: bool, checks_units: bool = True
+    ) -> "Features":
+        """Only a mixed metric compares categories and times. No outlier sets a column's unit."""
+        typed, chosen = fitted.typed, cls()
+        if not typed.table.is_sparse:
+            is_compared = fitted.is_measured & (metric.is_mixed | ~typed.are("category", "time"))
+            if not is_compared.any():
+                raise ValueError("X has no column of numbers to compare; use metric='gower'")
+            chosen = chosen if is_compared.all() else cls(np.flatnonzero(is_compared))
+            if standardize or metric.is_mixed:
+                typed = replace(typed, table=replace(typed.table, values=fitted.ordinary_values))
+        typed = TypedTable(chosen(typed), tuple(chosen.among(typed.used)))
+        return replace(chosen, scaling=scaling_of(typed, metric, standardize, checks_units))
+
+    def __call__(self, typed: TypedTable) -> Table:
+        table = typed.table
+        if self.columns is not None:
+            labels = table.column_labels
+            labels = None if labels is None else self.among(list(labels))
+            values = cells.dense_rows(table, slice(None)).take(self.columns, axis=1)
+            table = replace(table, values=values, column_labels=labels)
+        return self.scaling(table)
+
+    def among(self, items: list[Any]) -> list[Any]:
+        return items if self.columns is None else [items[j] for j in self.columns]
+
+    def moments(self, values: np.ndarray, moments: Moments) -> Moments:
+        """Take the moments of typed rows to those of their features, which are `values`."""
+        mean, std = moments if self.columns is None else (x[:, self.columns] for x in moments)
+        if self.scaling.centre is None or self.scaling.scale is None:
+            return Moments(mean, std)
+        mean = Units(self.scaling.centre, self.scaling.scale).remove(mean)
+        return Moments(with_holes_from(values, mean), std / self.scaling.scale)
+
+
+def compared(
+    fitted: FittedTable, metric: Metric, between: str, standardize: bool, checks_units: bool = True
+) -> tuple[FittedTable, Features]:
+    """Return the model and the features of the rows to compare, which may be the columns."""
+    if (typed := oriented(fitted.typed, metric, between, standardize)) is not fitted.typed:
+        fitted = FittedTable(typed, fitted.derived(typed.table).options, fitted.resources)
+    return fitted, Features.of(fitted, metric, standardize, checks_units)
 
 
 def prepared(
@@ -55,20 +118,50 @@ def prepared(
     """Read a table, and return the rows to compare in their units. `options` go to `as_table`."""
     if isinstance(X, Table):  # prepared by another part of the package
         return X
-    typed = oriented(read(X, metric, **options), metric, between, standardize)
+    typed = oriented(read(X, metric, between=between, **options), metric, between, standardize)
     return scaling_of(typed, metric, standardize, checks_units)(typed.table)
 
 
 def read(
-    X: Any, metric: Metric, like: Sequence[Column] | None = None, **options: Any
+    X: Any,
+    metric: Metric,
+    like: Sequence[Column] | None = None,
+    between: str = "rows",
+    **options: Any,
 ) -> TypedTable:
-    """Check a table, which for a mixed metric may hold text, categories and times."""
+    """Check a table, which for a mixed metric may hold text, categories and times.
+
+    A column of IDs is no measurement, and is left out.
+    """
     if metric.is_mixed:
+        return as_typed_table(X, like=like or None, keep_sparse=True, **options)
+    labels = labels_of(X)[1] if container_kind(X) != "array" and between == "rows" else None
+    if labels is not None and any(is_id_name(str(label)) for label in labels):
         typed = as_typed_table(X, like=like or None, keep_sparse=True, **options)
-        if not like:
-            typed.warn_of_unused()
-        return typed
-    return TypedTable(as_table(X, keep_sparse=True, **options), ())
+        unused = (
+            label for label, c in zip(labels, typed.columns, strict=False) if c.kind == "unused"
+        )
+        if not typed.are("category", "time").any() and (
+            like or all(map(is_id_name, map(str, unused)))
+        ):
+            return typed
+    return numbers(as_table(X, keep_sparse=True, **options))
+
+
+def as_prepared(table: Table, metric: Metric) -> TypedTable:
+    """Tell the kinds of a table that `prepared` gave: a number that spans 1 is no code."""
+    if not metric.is_mixed or table.is_sparse:
+        return (
+            numbers(table)
+            if not metric.is_mixed
+            else TypedTable(table, (Column(),) * table.shape[1])
+        )
+    values, columns = table.values, []
+    for column in values.T:
+        is_coded = np.fmax.reduce(column) > 1 and not np.any((column % 1 > 0) | (column < 0))
+        levels = tuple(range(int(np.fmax.reduce(column)) + 1)) if is_coded else ()
+        columns.append(Column("category", levels) if is_coded else Column())
+    return TypedTable(table, tuple(columns))
 
 
 def oriented(typed: TypedTable, metric: Metric, between: str, standardize: bool) -> TypedTable:
@@ -81,7 +174,9 @@ def oriented(typed: TypedTable, metric: Metric, between: str, standardize: bool)
     table = typed.table
     if standardize and not metric.is_binary:
         table = _standardising(table, keep_zeros=False)(table)
-    return TypedTable(table.transposed(), ())
+    return (
+        as_prepared(table.transposed(), metric) if table.is_sparse else numbers(table.transposed())
+    )
 
 
 def scaling_of(

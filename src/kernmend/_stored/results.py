@@ -18,7 +18,7 @@ from kernmend._models.covariance.result import Covariance
 from kernmend._repair.diagnosis import Diagnosis
 from kernmend._repair.results.affinity import Affinity, Change
 from kernmend._search.graphs import Graph
-from kernmend._similarity.auto import Choice
+from kernmend._similarity.model.choice import Choice
 from kernmend._stored.matrices import build_matrix, build_source, matrix_form, source_form
 from kernmend._tables.scaling import Units
 from kernmend._tables.table import Table

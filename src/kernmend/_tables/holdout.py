@@ -1,6 +1,6 @@
 """Observed cells that are set aside to tune or judge a method, and samples of rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +8,9 @@ import numpy as np
 
 _ENOUGH_TO_JUDGE = 500
 _MOST_HIDDEN = 50_000
+_LEAST_GAIN = 1e-3
 _ENOUGH_IN_FOLDS = 1000
-_MOST_FOLDS = 5
+_MOST_FOLDS, _FEWEST_CELLS = 3, 10
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,23 @@ def hide_tenth(
     return Holdout(values, np.sort(rng.choice(cells, count, replace=False)))
 
 
-def hide_in_folds(values: np.ndarray, rng: np.random.Generator) -> list[Holdout]:
-    """Hide a tenth of the cells; in a small table several times over, and in a tiny one never."""
-    cells = rng.permutation(np.flatnonzero(~np.isnan(values)))
-    size = len(cells) // 10
-    n_folds = min(_MOST_FOLDS, -(-_ENOUGH_IN_FOLDS // size)) if size else 0
-    return [Holdout(values, np.sort(cells[k * size : (k + 1) * size])) for k in range(n_folds)]
+def hide_in_folds(
+    values: np.ndarray, rng: np.random.Generator, owners: np.ndarray | None = None
+) -> list[Holdout]:
+    """Hide a tenth of the cells; of a small table up to a sixth, several times; of a tiny one none.
+
+    Columns with the same number in `owners` are the indicators of one category. They are hidden
+    together, as each would give the others away.
+    """
+    if owners is not None:
+        return by_owner(lambda firsts: hide_in_folds(firsts, rng), values, owners)
+    cells = np.flatnonzero(~np.isnan(values))
+    if len(cells) < _FEWEST_CELLS:
+        return []
+    size = int(np.clip(_ENOUGH_IN_FOLDS // _MOST_FOLDS + 1, len(cells) // 10, len(cells) // 6))
+    size = min(size, _MOST_HIDDEN)
+    drawn = rng.choice(cells, (min(_MOST_FOLDS, -(-_ENOUGH_IN_FOLDS // size)), size), replace=False)
+    return [Holdout(values, np.sort(fold)) for fold in drawn]
 
 
 def by_owner(
@@ -86,3 +98,23 @@ def at_most_rows(
     if len(data) <= most:
         return data
     return data[np.random.default_rng(seed).choice(len(data), most, replace=False)]
+
+
+def descend(loss: Callable[[tuple[int, ...]], float], spans: Sequence[range]) -> tuple[int, ...]:
+    """Walk downhill on a grid, one coordinate at a time, from the point (0, ..., 0)."""
+    best = (0,) * len(spans)
+    losses = {best: loss(best)}
+    moved = True
+    while moved:
+        moved = False
+        for axis, span in enumerate(spans):
+            for step in (1, -1):
+                while True:
+                    point = (*best[:axis], best[axis] + step, *best[axis + 1 :])
+                    if point[axis] not in span or point in losses:
+                        break
+                    losses[point] = loss(point)
+                    if not losses[point] < (1 - _LEAST_GAIN) * losses[best]:
+                        break
+                    best, moved = point, True
+    return best

@@ -9,19 +9,18 @@ from sklearn.base import (
     ClusterMixin,
     TransformerMixin,
 )
+from sklearn.utils.validation import check_is_fitted
 
-from kernmend._api.cluster import SpectralClusters, landmark_count
+from kernmend._api.cluster import Points, SpectralClusters, landmark_count
+from kernmend._api.fitting import detached, fitted_table
 from kernmend._core.memory import within_memory_limit
-from kernmend._core.options import RandomState, check_integer
+from kernmend._core.options import RandomState, check_flag, check_integer
+from kernmend._core.resources import Resources
 from kernmend._core.threads import resolve_threads
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
-from kernmend._models.imputation.coding import Coding
-from kernmend._models.imputation.fitted import FittedImputation
-from kernmend._models.imputation.pipeline import Pipeline
-from kernmend._models.imputation.problem import standardised
-from kernmend._models.imputation.registry import ImputerName, checked_settings
+from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.table import FitOptions
 from kernmend._tables.coverage import warn_of_empty_rows
-from kernmend._tables.kinds import Column
 from kernmend._tables.units import warn_of_units
 from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
@@ -45,6 +44,8 @@ class MultiscaleClustering(
         differ.
     implicit : {"zero", "missing"}, default "zero"
         What an absent cell of a sparse matrix means.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         Chooses the held-out cells and the starts of k-means. None is seed 0.
     n_threads : int, optional
@@ -77,8 +78,6 @@ class MultiscaleClustering(
     array([0, 1, 2])
     """
 
-    _columns: tuple[Column, ...] | None = None
-
     def __init__(
         self,
         n_clusters: int = 2,
@@ -86,6 +85,7 @@ class MultiscaleClustering(
         method: ImputerName = "kriging",
         standardize: bool = False,
         implicit: Implicit = "zero",
+        check_input: bool = True,
         random_state: RandomState = None,
         n_threads: int | None = None,
         memory_limit: MemoryLimit | None = None,
@@ -94,6 +94,7 @@ class MultiscaleClustering(
         self.method = method
         self.standardize = standardize
         self.implicit = implicit
+        self.check_input = check_input
         self.random_state = random_state
         self.n_threads = n_threads
         self.memory_limit = memory_limit
@@ -102,44 +103,33 @@ class MultiscaleClustering(
     @within_memory_limit
     def fit(self, X: TableLike, y: Any = None) -> Self:
         """Fill X, embed its rows and cluster them."""
-        settings = checked_settings(
-            self.method,
-            self.standardize,
-            None,
-            self.random_state,
-            self.n_threads,
-            self.memory_limit,
+        resources = Resources.of(self.random_state, self.n_threads, self.memory_limit)
+        typed = checked_typed_table(
+            self, X, reset=True, like=None, implicit=self.implicit, drop_empty=True
         )
-        typed = checked_typed_table(self, X, reset=True, implicit=self.implicit, like=None)
-        table, self._columns, self._coding = typed.table, typed.columns, Coding.of(typed)
-        if (n_clusters := check_integer("n_clusters", self.n_clusters)) > table.shape[0]:
-            raise ValueError(f"n_clusters={n_clusters} is more than n_samples={table.shape[0]}")
-        if not self.standardize:
-            warn_of_units(table, ~typed.are("category", "time"))
-        n_landmarks = landmark_count(table.shape[0], len(self._coding.owners), n_clusters, settings)
-        self.imputation_ = FittedImputation(table, settings, Pipeline(typed, settings))
-        points = self._points(self.imputation_.filled)
+        self._fitted = fitted_table(detached(typed), FitOptions(method=self.method), resources)
+        n, width = typed.table.shape[0], len(self._fitted.coding.owners)
+        if (n_clusters := check_integer("n_clusters", self.n_clusters)) > n:
+            raise ValueError(f"n_clusters={n_clusters} is more than n_samples={n}")
+        if not check_flag("standardize", self.standardize):
+            warn_of_units(typed.table, ~typed.are("category", "time"))
+        n_landmarks = landmark_count(n, width, n_clusters, resources)
+        self._points = Points.of(self._fitted, self.standardize)
         self.clusters_, self.labels_ = SpectralClusters.fit(
-            points, n_clusters, n_landmarks, settings
+            self._points(self._fitted), n_clusters, n_landmarks, resources
         )
         self.cluster_centers_ = self.clusters_.centres
         self._n_features_out = self.cluster_centers_.shape[1]
         return self
 
-    def _points(self, filled: np.ndarray) -> np.ndarray:
-        """A level that the fit has not seen is as far from all others as their mean."""
-        coded = self._coding.encode(filled)
-        return np.nan_to_num(standardised(coded, self.imputation_.units), copy=False)
-
     @within_memory_limit
     def _embed(self, X: TableLike) -> np.ndarray:
-        typed = checked_typed_table(
-            self, X, reset=False, implicit=self.implicit, like=self._columns
-        )
+        check_is_fitted(self)
+        like = self._fitted.typed.columns
+        typed = checked_typed_table(self, X, reset=False, implicit=self.implicit, like=like)
         warn_of_empty_rows(typed.table)
-        n_threads = resolve_threads(self.n_threads)
-        points = self._points(self.imputation_.fill(typed.table, n_threads))
-        return self.clusters_.diffusion.embed(points, n_threads)
+        points = self._points(self._fitted, typed)
+        return self.clusters_.diffusion.embed(points, resolve_threads(self.n_threads))
 
     def transform(self, X: TableLike) -> np.ndarray:
         """Return the coordinates of the rows in the diffusion map."""

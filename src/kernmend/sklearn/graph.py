@@ -8,14 +8,15 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from kernmend._api.affinity import EstimatorName
+from kernmend._api.affinity import ESTIMATORS, EstimatorName, unfitted
 from kernmend._api.neighbors.index import DistanceName, Index, affinity_behind
 from kernmend._api.neighbors.result import as_graph, warn_of_undefined
-from kernmend._api.repair import solver_settings
 from kernmend._core.options import RandomState, check_choice, check_integer
-from kernmend._core.progress import Monitor
+from kernmend._core.progress import Progress
+from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit
 from kernmend._similarity.metrics import check_values
+from kernmend._similarity.preparation import Features
 from kernmend._tables.table import Table
 from kernmend.sklearn.rows import ComparesRows, row_keys
 from kernmend.sklearn.validation import unfitted_on_failure
@@ -42,6 +43,8 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         Scale every column by the mean and standard deviation that it has in the training rows.
     implicit : {"zero", "missing"}, default "zero"
         What the absent cells of a sparse matrix are.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         Chooses the held-out cells. None is seed 0.
     n_threads : int, optional
@@ -81,6 +84,7 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         estimator: EstimatorName = "auto",
         standardize: bool = False,
         implicit: Implicit = "zero",
+        check_input: bool = True,
         random_state: RandomState = None,
         n_threads: int | None = None,
     ) -> None:
@@ -90,6 +94,7 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         self.estimator = estimator
         self.standardize = standardize
         self.implicit = implicit
+        self.check_input = check_input
         self.random_state = random_state
         self.n_threads = n_threads
 
@@ -98,15 +103,19 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         """Find the neighbours among the rows of X. `y` is ignored."""
         k = check_integer("n_neighbors", self.n_neighbors)
         k += check_choice("mode", self.mode, ("distance", "connectivity")) == "distance"
-        settings = solver_settings(random_state=self.random_state, n_threads=self.n_threads)
+        resources = Resources.of(self.random_state, self.n_threads)
         table = self._table(X, reset=True)
         n, self._dtype = table.shape[0], table.values.dtype
-        # The estimate may keep the rows, and the caller may change theirs.
-        own = replace(table, values=table.values.copy())
-        self._index = Index(own, self.metric, self.estimator, settings)
+        estimator = check_choice("estimator", self.estimator, ESTIMATORS)
+        # The estimate keeps the rows, and the caller may change theirs.
+        typed = self._typed(replace(table, values=table.values.copy()))
+        self._index = Index(
+            unfitted(typed, estimator, resources), Features(), self.metric, estimator
+        )
+        search = self._index.among_themselves()
         self._indices, self._distances = np.arange(n)[:, None], np.zeros((n, 1), self._dtype)
         if others := min(k, n) - 1:
-            indices, distances = self._index.among_themselves(settings).nearest(others, Monitor(""))
+            indices, distances = search.nearest(others, Progress())
             self._indices = np.hstack([self._indices, indices])
             self._distances = np.hstack([self._distances, distances])
         self._keys = list(row_keys(table))
@@ -127,8 +136,8 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         if len(new := np.flatnonzero(positions < 0)):
             labels = new if table.row_labels is None else np.asarray(table.row_labels)[new]
             rows = replace(table, values=table.values[new], row_labels=labels.tolist())
-            search = self._index.for_new(rows, solver_settings(n_threads=self.n_threads))
-            indices[new], distances[new] = search.nearest(indices.shape[1], Monitor(""))
+            search = self._index.for_new(self._typed(rows))
+            indices[new], distances[new] = search.nearest(indices.shape[1], Progress())
         warn_of_undefined(distances, table)
         values = distances if self.mode == "distance" else 0 * distances + 1
         return as_graph(indices, values, self.n_samples_fit_)

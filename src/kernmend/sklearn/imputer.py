@@ -5,23 +5,25 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
+from kernmend._api.fitting import detached, fitted_table, warn_of_low_holes
+from kernmend._api.model import TableModel
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_flag
-from kernmend._core.threads import resolve_threads
+from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
-from kernmend._models.imputation.fitted import FittedImputation
-from kernmend._models.imputation.legal import Bound, ColumnChoice, Legal
-from kernmend._models.imputation.pipeline import Missing, Pipeline
-from kernmend._models.imputation.registry import ImputerName, checked_settings
+from kernmend._models.imputation.legal import Bound, ColumnChoice
+from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.table import FitOptions, Missing
 from kernmend._tables.coverage import warn_of_empty_rows
-from kernmend._tables.frames import with_columns, with_fills
-from kernmend._tables.kinds import Column
+from kernmend._tables.frames import for_all_columns, with_columns, with_fills
+from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
 
 
-class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
     """Fill missing cells, in the training rows and in new ones.
 
     A training row gets the fill that `kernmend.impute` gives it. A new row is filled on its own,
@@ -45,6 +47,8 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The neighbours of "knn" (tuned by default), or of a node in a graph (7).
     implicit : {"zero", "missing"}, default "zero"
         What an absent cell of a sparse matrix means.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         Chooses the held-out cells and the trees. None is seed 0.
     n_threads : int, optional
@@ -54,6 +58,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Attributes
     ----------
+    model_ : kernmend.TableModel
     indicator_features_ : ndarray of int
         The columns that get an indicator.
     n_features_in_ : int
@@ -66,8 +71,8 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Notes
     -----
-    "em", "knn", "mean", "mode" and "zero" fill a new row by their own rule. The others use a blend
-    of kriging, trees, local means and a Gaussian, all fitted to the completed training table.
+    "em", "knn", "mean", "mode" and "zero" fill a new row by their own rule. The others use the
+    model of `kernmend.fit`. A column that was empty in the fit gets 0, and informs no other.
     A category that the fit has not seen stays in its cell, and informs no other.
 
     Examples
@@ -79,15 +84,6 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     >>> MultiscaleImputer().fit(pets).transform(new)["kind"].tolist()
     ['dog', 'cat']
     """
-
-    # For estimators that were pickled before these existed.
-    min_value: Bound | None = None
-    max_value: Bound | None = None
-    discrete: ColumnChoice | None = None
-    missing: Missing = "random"
-    add_indicator = False
-    indicator_features_ = np.empty(0, np.intp)
-    _columns: tuple[Column, ...] | None = None
 
     def __init__(
         self,
@@ -101,6 +97,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         standardize: bool = True,
         n_neighbors: int | None = None,
         implicit: Implicit = "zero",
+        check_input: bool = True,
         random_state: RandomState = None,
         n_threads: int | None = None,
         memory_limit: MemoryLimit | None = None,
@@ -114,6 +111,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.standardize = standardize
         self.n_neighbors = n_neighbors
         self.implicit = implicit
+        self.check_input = check_input
         self.random_state = random_state
         self.n_threads = n_threads
         self.memory_limit = memory_limit
@@ -122,21 +120,25 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     @within_memory_limit
     def fit(self, X: TableLike, y: Any = None) -> Self:
         """Fill X, and keep what is needed to fill other rows."""
-        settings = checked_settings(
+        resources = Resources.of(self.random_state, self.n_threads, self.memory_limit)
+        marks = check_flag("add_indicator", self.add_indicator)
+        typed = checked_typed_table(
+            self, X, reset=True, like=None, implicit=self.implicit, drop_empty=True
+        )
+        options = FitOptions(
+            self.missing,
+            self.min_value,
+            self.max_value,
+            self.discrete,
             self.method,
             self.standardize,
             self.n_neighbors,
-            self.random_state,
-            self.n_threads,
-            self.memory_limit,
         )
-        marks = check_flag("add_indicator", self.add_indicator)
-        typed = checked_typed_table(self, X, reset=True, implicit=self.implicit, like=None)
-        legal = Legal.of(typed, self.min_value, self.max_value, self.discrete)
-        pipeline = Pipeline(typed, settings, legal, self.missing)
-        self.imputation_ = FittedImputation(typed.table, settings, pipeline)
+        fitted = fitted_table(detached(typed), options, resources)
+        warn_of_low_holes(fitted)
+        fitted.fit_for_new_rows()
+        self.model_ = TableModel(fitted, self.check_input, self.memory_limit)
         self.indicator_features_ = np.flatnonzero(typed.holes().any(axis=0) & marks)
-        self._columns = typed.columns
         return self
 
     @within_memory_limit
@@ -145,18 +147,20 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
         It is an array if all columns are numbers or booleans, and else a frame like X.
         """
-        typed = checked_typed_table(
-            self, X, reset=False, implicit=self.implicit, like=self._columns
-        )
+        check_is_fitted(self)
+        fitted = self.model_._fitted
+        like = fitted.typed.columns
+        typed = checked_typed_table(self, X, reset=False, like=like, implicit=self.implicit)
         warn_of_empty_rows(typed.table)
-        filled = self.imputation_.fill(typed.table, resolve_threads(self.n_threads))
+        filled = fitted.fill(typed).mean
         marks = typed.holes()[:, self.indicator_features_]
         wanted = getattr(self, "_sklearn_output_config", {}).get("transform")
         wanted = wanted or get_config()["transform_output"]
         if typed.is_numeric and (typed.frame is None or wanted == "default"):
+            filled = np.asarray(for_all_columns(typed, filled, 0.0)) if typed.empty else filled
             return np.hstack([filled, marks]) if marks.size else filled
         names = self.get_feature_names_out()[self.n_features_in_ :].tolist()
-        frame = with_columns(with_fills(typed, filled), names, marks)
+        frame = with_columns(with_fills(typed, filled, empty=0.0), names, marks)
         if wanted in ("default", typed.table.container):
             return frame
         return getattr(nw.from_native(frame), f"to_{wanted}")()

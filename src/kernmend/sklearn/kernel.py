@@ -1,6 +1,5 @@
 """A transformer from rows with missing cells to a precomputed kernel."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -8,17 +7,30 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from kernmend._api.affinity import ESTIMATORS, BoundsLike, EstimatorName, affinity
+from kernmend._api.affinity import (
+    ESTIMATORS,
+    BoundsLike,
+    EstimatorName,
+    affinity,
+    chosen_estimator,
+    given,
+    unfitted,
+)
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.matrices.base import bands
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.options import RandomState, check_choice, check_number
+from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads, resolve_threads
 from kernmend._repair.new_rows import RowSpace
 from kernmend._similarity import PairwiseEstimate, metric_range, pairwise_estimate
 from kernmend._similarity.metrics import METRICS, MetricName, check_values
-from kernmend._similarity.model import Fitted, warn_of_assumptions
+from kernmend._similarity.model.caveats import warn_of_assumptions
+from kernmend._similarity.model.estimate import ModelEstimate
+from kernmend._similarity.pairwise import checked_gamma
+from kernmend._similarity.preparation import Features
 from kernmend._tables import cells
+from kernmend._tables.coverage import warn_of_empty_rows
 from kernmend._tables.table import Table
 from kernmend.sklearn.rows import ComparesRows, row_keys
 from kernmend.sklearn.validation import unfitted_on_failure
@@ -38,8 +50,9 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
     ----------
     metric : {"cosine", "jaccard", "inner", "pearson", "rbf", "spearman", "gower"}, default "cosine"
         As in `kernmend.affinity`.
-    estimator : {"calibrated", "pairwise", "model", "auto"}, default "calibrated"
-        As in `kernmend.affinity`. The "pairwise" kernel need not be positive semi-definite.
+    estimator : {"auto", "calibrated", "model", "pairwise"}, default "auto"
+        As in `kernmend.affinity`: with `bounds`, `min_overlap`, `method`, `tol` or `max_iter`,
+        "auto" calibrates. The "pairwise" kernel need not be positive semi-definite.
     bounds : "range", "tight" or (lower, upper), default "range"
         For "calibrated". Your own must be two numbers. New rows keep to those, or else to the
         metric's range.
@@ -61,6 +74,8 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         Its relative accuracy; by default 1e-4.
     max_iter : int, optional
         The most iterations that it may take.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         None is seed 0.
     n_threads : int, optional
@@ -70,6 +85,8 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
     ----------
     kernel_ : ndarray of shape (n_samples, n_samples)
         The affinities between the training rows.
+    estimator_ : str
+        What ran: "calibrated", "pairwise", "model", or the parts that "auto" chose.
     gamma_ : float or None
     n_iter_ : int
     n_features_in_ : int
@@ -96,7 +113,7 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         self,
         metric: MetricName = "cosine",
         *,
-        estimator: EstimatorName = "calibrated",
+        estimator: EstimatorName = "auto",
         bounds: BoundsLike = "range",
         gamma: float | None = None,
         value_range: tuple[float, float] | None = None,
@@ -107,6 +124,7 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         method: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
+        check_input: bool = True,
         random_state: RandomState = None,
         n_threads: int | None = None,
     ) -> None:
@@ -122,19 +140,25 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         self.method = method
         self.tol = tol
         self.max_iter = max_iter
+        self.check_input = check_input
         self.random_state = random_state
         self.n_threads = n_threads
 
     @unfitted_on_failure
     def fit(self, X: Any, y: Any = None) -> "AffinityKernel":
         """Compute the kernel between the rows of X. `y` is ignored."""
-        chosen = ESTIMATORS[check_choice("estimator", self.estimator, ESTIMATORS)]
+        self.estimator_ = check_choice("estimator", self.estimator, ESTIMATORS)
+        if self.estimator == "auto":
+            steering = given(
+                bounds=self.bounds, method=self.method, tol=self.tol, max_iter=self.max_iter
+            )
+            self.estimator_ = chosen_estimator("auto", [], list(steering), self.min_overlap)
         table, n_threads = self._table(X, reset=True), resolve_threads(self.n_threads)
         self._space: RowSpace | None = None
-        if chosen.fit is None:
-            kernel = self._fit_pairs(table, chosen.calibrates, n_threads)
+        if (chosen := ESTIMATORS[self.estimator_]).method:
+            kernel = self._fit_model(table, Resources.of(self.random_state, n_threads))
         else:
-            kernel = self._fit_model(table, chosen.fit, n_threads)
+            kernel = self._fit_pairs(table, chosen.calibrates, n_threads)
         self._mean = _fill_unknown(kernel)
         self.gamma_, self._n_features_out = self._estimate.gamma, len(kernel)
 
@@ -152,10 +176,12 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         positions = np.array([self._positions.get(key, -1) for key in row_keys(table)])
         result, new = self.kernel_[positions], np.flatnonzero(positions < 0)
         check_values(table, self.metric)  # while an error can still name the caller's row
+        if isinstance(self._estimate, ModelEstimate):
+            warn_of_empty_rows(table)
         undefined = []
         for batch in bands(len(new), max(1, _CELLS_PER_BATCH // len(self.kernel_))):
             rows = Table(table.values[new[batch]], implicit=table.implicit)
-            estimates = self._estimate.cross(rows, n_threads)
+            estimates = self._cross(rows, n_threads)
             undefined += new[batch][np.isnan(estimates).any(axis=1)].tolist()
             with blas_threads(n_threads):
                 result[new[batch]] = self._finished(rows, estimates)
@@ -175,22 +201,24 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
             table = replace(table, values=table.values.copy())
         if self.binarize is not None:
             table = _binarized(table, check_number("binarize", self.binarize))
-        return self._in_units(
-            replace(typed, table=table), metric, reset, ESTIMATORS[self.estimator].checks_units
-        )
+        return self._in_units(replace(typed, table=table), metric, reset, checks_units=False)
 
-    def _fit_model(self, table: Table, fit: Callable[..., Fitted], n_threads: int) -> np.ndarray:
-        model = fit(
-            table,
-            self.metric,
-            gamma=self.gamma,
-            random_state=self.random_state,
-            n_threads=n_threads,
-        )
-        warn_of_assumptions(table, model)
-        self._estimate: Fitted | PairwiseEstimate = model
-        self.n_iter_ = 1
-        return ComputedMatrix(model, n_threads).to_dense()
+    def _fit_model(self, table: Table, resources: Resources) -> np.ndarray:
+        gamma = checked_gamma(table, self.metric, self.gamma, resources.n_threads)
+        fitted = unfitted(self._typed(table), self.estimator_, resources)
+        model = ModelEstimate(fitted, Features(), self.metric, gamma)
+        warn_of_assumptions(model)
+        self._estimate: ModelEstimate | PairwiseEstimate = model
+        self.estimator_, self.n_iter_ = str(model.choice or self.estimator_), 1
+        return ComputedMatrix(model.source, resources.n_threads).to_dense()
+
+    def _cross(self, rows: Table, n_threads: int) -> np.ndarray:
+        if not isinstance(self._estimate, ModelEstimate):
+            return self._estimate.cross(rows, n_threads)
+        n, joint = len(self.kernel_), self._estimate.joined(self._typed(rows))
+        result = np.empty((joint.n - n, n), self.kernel_.dtype)
+        joint.fill(slice(n, None), slice(n), result, n_threads)
+        return result
 
     def _fit_pairs(self, table: Table, calibrates: bool, n_threads: int) -> np.ndarray:
         shared: dict[str, Any] = {
@@ -205,7 +233,7 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         if calibrates:
             self._limits = _scalar_limits(self.metric, self.bounds)
             options |= {name: getattr(self, name) for name in _CALIBRATION_OPTIONS}
-        result = affinity(cast(Any, table), self.metric, estimator=self.estimator, **options)
+        result = affinity(cast(Any, table), self.metric, estimator=self.estimator_, **options)
         self.n_iter_ = max(result.n_iter, 1)
         if calibrates:
             self._is_exact = bool(_is_complete(table).all()) and result.distance == 0

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernmend._core.options import check_flag
+from kernmend._models.table import numbers
 from kernmend._similarity.metrics import Metric
-from kernmend._similarity.preparation import read, scaling_of
+from kernmend._similarity.preparation import scaling_of
 from kernmend._tables.containers import container_kind
 from kernmend._tables.kinds import Column, TypedTable
 from kernmend._tables.table import Table
 from kernmend.sklearn.stored import StoredEstimator
-from kernmend.sklearn.validation import checked_table
+from kernmend.sklearn.validation import checked_table, checked_typed_table
 
 
 class ComparesRows(StoredEstimator):
@@ -22,23 +22,28 @@ class ComparesRows(StoredEstimator):
 
     implicit: str
     standardize: bool
-    _columns: tuple[Column, ...] = ()
+    check_input: bool
+    _columns: tuple[Column, ...]
 
     def _read(self, X: Any, metric: Metric, reset: bool, dtype: Any) -> TypedTable:
-        options = {"implicit": self.implicit, "dtype": dtype}
+        options: dict[str, Any] = {"implicit": self.implicit, "dtype": dtype}
         if not (
-            metric.is_mixed and (container_kind(X) != "array" or (self._columns and not reset))
+            metric.is_mixed and (container_kind(X) != "array" or (not reset and self._has_kinds))
         ):
             table = checked_table(self, X, reset=reset, keep_sparse=True, **options)
-            typed = TypedTable(table, ())
+            typed = numbers(table)
         else:
-            if not reset:
-                check_is_fitted(self)
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            typed = read(X, metric, None if reset else self._columns, **options)
+            like = None if reset else self._columns
+            typed = checked_typed_table(
+                self, X, reset=reset, like=like, keep_sparse=True, **options
+            )
         if reset:
             self._columns = typed.columns
         return typed
+
+    @property
+    def _has_kinds(self) -> bool:
+        return any(column.kind != "real" for column in getattr(self, "_columns", ()))
 
     def _in_units(
         self, typed: TypedTable, metric: Metric, reset: bool, checks_units: bool = True
@@ -48,6 +53,11 @@ class ComparesRows(StoredEstimator):
                 typed, metric, check_flag("standardize", self.standardize), checks_units
             )
         return self._scaling(typed.table)
+
+    def _typed(self, table: Table) -> TypedTable:
+        """Give rows that are in the metric's units their kinds again."""
+        used = (column for column in self._columns if column.kind != "unused")
+        return TypedTable(table, tuple(c if c.kind == "category" else Column() for c in used))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -53,6 +53,7 @@ def compare(
     n_neighbors: int = 10,
     max_rows: int | None = 2000,
     implicit: Implicit = "zero",
+    check_input: bool = True,
     random_state: RandomState = None,
     n_threads: int | None = None,
 ) -> Comparison:
@@ -92,6 +93,8 @@ def compare(
         Longer tables are compared on a random sample of this many rows, which is made dense.
     implicit : {"zero", "missing"}, default "zero"
         What an absent cell of a sparse matrix means.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         None is seed 0.
     n_threads : int, optional
@@ -132,14 +135,14 @@ def compare(
     rng = np.random.default_rng([as_seed(random_state), *b"compare"])
     n_threads = resolve_threads(n_threads)
     record = METRICS[check_choice("metric", metric, METRICS)]
+    reading: dict[str, Any] = {"implicit": implicit, "check_input": check_input}
     if task == "impute":
-        typed = as_typed_table(X, keep_sparse=True, implicit=implicit)
-        typed.warn_of_unused()
+        typed = as_typed_table(X, keep_sparse=True, **reading)
         table = typed.table
     elif record.is_mixed:
-        table = prepared(X, record, between, False, implicit=implicit)
+        table = prepared(X, record, between, False, **reading)
     else:
-        table = as_table(X, keep_sparse=True, implicit=implicit)
+        table = as_table(X, keep_sparse=True, **reading)
         table = table.transposed() if between == "columns" else table
     gamma = checked_gamma(table, metric, gamma, n_threads)
     rows, columns, values = _sample(table, max_rows, rng)

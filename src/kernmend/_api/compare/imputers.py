@@ -10,7 +10,7 @@ from kernmend._api.compare.tasks import Judgement, Method, Split
 from kernmend._api.impute import impute
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.linalg import matmul
-from kernmend._models.imputation.coding import Coding
+from kernmend._models.coding import Coding
 from kernmend._models.imputation.detection import follow_low_values
 from kernmend._models.imputation.registry import IMPUTERS
 from kernmend._models.latent.columns import describe_columns
@@ -65,7 +65,9 @@ class ImputeTask:
     def _on_frames(self, method: Method) -> Method:
         def on_numbers(training: np.ndarray) -> np.ndarray:
             frame = with_holes(self._whole.frame, self._rows, self._places, np.isnan(training))
-            return as_typed_table(method(frame), like=self._typed.columns, warns=False).table.values
+            return as_typed_table(
+                method(frame), like=self._typed.columns, check_input=False
+            ).table.values
 
         return on_numbers
 

@@ -63,7 +63,11 @@ class AffinityTask:
             self.unit = peak * np.sqrt(np.nanmean((values / peak) ** 2) * values.shape[1])
 
     def options_for(self, name: str) -> dict[str, Any]:
-        return {"estimator": name} if name in ESTIMATORS else {"method": name}
+        return (
+            {"estimator": name}
+            if name in ESTIMATORS
+            else {"estimator": "calibrated", "method": name}
+        )
 
     def run(
         self, training: np.ndarray, options: Mapping[str, Any], seed: int, n_threads: int

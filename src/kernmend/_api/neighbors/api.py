@@ -4,22 +4,18 @@ from typing import Any
 
 from kernmend._api.affinity import EstimatorName, refuse_second_table
 from kernmend._api.neighbors.index import DistanceName
-from kernmend._api.neighbors.job import Job
-from kernmend._api.neighbors.result import Neighbors, warn_of_undefined
-from kernmend._api.repair import solver_settings
-from kernmend._core.errors import DataWarning, warn
-from kernmend._core.memory import claim_memory, within_memory_limit
+from kernmend._api.neighbors.query import DEFAULT_K, Query
+from kernmend._api.neighbors.result import Neighbors
+from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_integer
-from kernmend._core.progress import Monitor
+from kernmend._core.resources import Resources
 from kernmend._core.types import Between, Implicit, MemoryLimit, TableLike
-from kernmend._search.ranking import BYTES_PER_NEIGHBOUR
-from kernmend._tables import containers
 
 
 @within_memory_limit
 def neighbors(
     X: TableLike,
-    k: int = 10,
+    k: int = DEFAULT_K,
     metric: DistanceName = "euclidean",
     *,
     reference: TableLike | None = None,
@@ -27,6 +23,7 @@ def neighbors(
     between: Between = "rows",
     standardize: bool = False,
     implicit: Implicit = "zero",
+    check_input: bool = True,
     random_state: RandomState = None,
     n_threads: int | None = None,
     memory_limit: MemoryLimit | None = None,
@@ -42,7 +39,7 @@ def neighbors(
     X : array, sparse matrix or data frame of shape (n, p)
         Rows are samples. NaN is a missing cell.
     k : int, default 10
-        How many neighbours to find. If there are fewer rows, all are listed, with a warning.
+        How many neighbours to find. If there are fewer rows, all are listed.
     metric : {"euclidean", "cosine", "pearson", "spearman", "jaccard", "gower"}, default "euclidean"
         All but the first are 1 less the affinity of that name. "gower" takes a frame with text,
         categories and times beside the numbers.
@@ -57,6 +54,8 @@ def neighbors(
         Give every column mean 0 and standard deviation 1 first. Set it where units differ.
     implicit : {"zero", "missing"}, default "zero"
         What the absent cells of a sparse matrix are.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         Chooses the held-out cells. None is seed 0.
     n_threads : int, optional
@@ -96,34 +95,11 @@ def neighbors(
     [1, 0, 3, 2]
     """
     refuse_second_table(k, "neighbors")
-    k = check_integer("k", k)
-    job = Job.of(X, metric, reference, estimator, between, standardize, implicit)
-    settings = solver_settings(
-        random_state=random_state, n_threads=n_threads, memory_limit=memory_limit, progress=progress
-    )
-    n, available = job.rows.shape[0], job.others.shape[0] - (reference is None)
-    if available == 0:
-        raise ValueError(f"X has one {between[:-1]}, which has no neighbours")
-    if k > available:
-        warn(f"k is {k:,}, but there are only {available:,} to choose from", DataWarning)
-        k = available
-    needed = BYTES_PER_NEIGHBOUR * n * k
-    claim_memory(needed, f"A list of {k:,} neighbours per row", "lower k")
-    with Monitor("neighbors", total=100, progress=progress) as monitor:
-        index, search = job.search(settings, monitor)
-        indices, found = search.nearest(k, monitor)
-    warn_of_undefined(found, job.rows)
-    return Neighbors(
-        indices,
-        found,
-        job.rows.row_labels,
-        job.others.row_labels,
-        metric,
-        index.estimator,
-        index.choice,
-        None if reference is None else available,
-        job.rows.container,
-    )
+    check_integer("k", k)
+    resources = Resources.of(random_state, n_threads, memory_limit, progress)
+    reading = {"implicit": implicit, "check_input": check_input}
+    query = Query.of(X, metric, reference, estimator, between, standardize, resources, **reading)
+    return query.neighbors(k)
 
 
 @within_memory_limit
@@ -136,6 +112,7 @@ def distances(
     between: Between = "rows",
     standardize: bool = False,
     implicit: Implicit = "zero",
+    check_input: bool = True,
     random_state: RandomState = None,
     n_threads: int | None = None,
     memory_limit: MemoryLimit | None = None,
@@ -159,6 +136,8 @@ def distances(
         Give every column mean 0 and standard deviation 1 first. Set it where units differ.
     implicit : {"zero", "missing"}, default "zero"
         What the absent cells of a sparse matrix are.
+    check_input : bool, default True
+        Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
         Chooses the held-out cells. None is seed 0.
     n_threads : int, optional
@@ -192,16 +171,7 @@ def distances(
            [5., 0.]])
     """
     refuse_second_table(metric, "distances")
-    job = Job.of(X, metric, reference, estimator, between, standardize, implicit)
-    settings = solver_settings(
-        random_state=random_state, n_threads=n_threads, memory_limit=memory_limit, progress=progress
-    )
-    n, m = job.rows.shape[0], job.others.shape[0]
-    needed = n * m * (job.rows.values.dtype.itemsize + 1)
-    remedy = "`neighbors` lists the nearest rows without it"
-    claim_memory(needed, f"The {n:,} x {m:,} matrix of distances", remedy)
-    with Monitor("distances", total=100, progress=progress) as monitor:
-        found = job.search(settings, monitor)[1].distances(monitor)
-    warn_of_undefined(found, job.rows)
-    labels = job.rows.row_labels, job.others.row_labels
-    return containers.build_container(job.rows.container, found, *labels)
+    resources = Resources.of(random_state, n_threads, memory_limit, progress)
+    reading = {"implicit": implicit, "check_input": check_input}
+    query = Query.of(X, metric, reference, estimator, between, standardize, resources, **reading)
+    return query.distances()

@@ -1,17 +1,17 @@
 """A calibrated affinity, and new rows placed against it, as whole rows of closeness."""
 
 from copy import copy
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from kernmend._api.affinity import calibrated
+from kernmend._api.repair import solver_settings
 from kernmend._core.matrices.base import SMALL_TILE, SMALLEST_TILE, bands
 from kernmend._core.memory import claim_memory
+from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads
 from kernmend._repair.new_rows import RowSpace
-from kernmend._repair.solving.settings import SolverSettings
 from kernmend._similarity import pairwise_estimate
 from kernmend._similarity.metrics import CLOSENESS, get_metric
 from kernmend._similarity.preparation import Scaling
@@ -22,13 +22,19 @@ from kernmend._tables.table import Table
 class CalibratedRows:
     """Euclidean distances come from the calibrated inner products of the centred columns."""
 
-    def __init__(self, table: Table, metric: str, settings: SolverSettings) -> None:
+    def __init__(self, table: Table, metric: str, resources: Resources) -> None:
         self.n, self.dtype = table.shape[0], table.values.dtype
         self._is_distance, self._centring = metric == CLOSENESS, Scaling()
         if self._is_distance and not table.is_sparse:
             self._centring = Scaling(observed_means(table.values), np.ones(table.shape[1]))
         table, self._metric = self._centring(table), "inner" if self._is_distance else metric
-        self.result = calibrated(table, self._metric, replace(settings, progress=False))
+        settings = solver_settings(
+            random_state=resources.seed,
+            n_threads=resources.n_threads,
+            memory_limit=resources.memory_limit,
+            progress=resources.progress,
+        )
+        self.result = calibrated(table, self._metric, settings)
         band_bytes = min(SMALL_TILE, self.n) * self.n * self.dtype.itemsize
         claim_memory(band_bytes, "A band of calibrated rows", "use estimator='model'")
         self._pairs = pairwise_estimate(table, self._metric, n_threads=settings.threads)

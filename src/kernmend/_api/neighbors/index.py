@@ -1,5 +1,7 @@
 """A table whose rows can be searched: for each other, or for new rows."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -10,14 +12,16 @@ from kernmend._api.neighbors.search import Search
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import claim_memory
 from kernmend._core.options import check_choice
-from kernmend._repair.solving.settings import SolverSettings
+from kernmend._models.table import FittedTable
 from kernmend._similarity import pairwise_estimate
-from kernmend._similarity.auto import Choice
 from kernmend._similarity.metrics import CLOSENESS, METRICS, Metric, check_values, get_metric
-from kernmend._similarity.model import warn_of_assumptions
-from kernmend._similarity.preparation import Scaling
+from kernmend._similarity.model.caveats import warn_of_assumptions
+from kernmend._similarity.model.choice import Choice
+from kernmend._similarity.model.estimate import ModelEstimate
+from kernmend._similarity.preparation import Features
 from kernmend._tables import cells
-from kernmend._tables.coverage import Coverage, warn_of_gaps
+from kernmend._tables.coverage import Coverage, warn_of_empty_rows
+from kernmend._tables.kinds import TypedTable
 from kernmend._tables.overlap import isolated_rows
 from kernmend._tables.table import Table
 
@@ -54,58 +58,92 @@ def affinity_behind(metric: str) -> tuple[str, Metric]:
 
 
 class Index:
-    """The estimate between the rows of a prepared table. It can be pickled."""
+    """The estimate between the rows of a table, made when it is first searched."""
 
-    def __init__(self, table: Table, metric: str, estimator: str, settings: SolverSettings) -> None:
-        self.metric, record = affinity_behind(metric)
-        chosen = ESTIMATORS[check_choice("estimator", estimator, ESTIMATORS)]
-        self.n, self.estimator = table.shape[0], estimator
-        self.unit: float | None = None
+    def __init__(
+        self, fitted: FittedTable, features: Features, distance: str, estimator: str
+    ) -> None:
+        self.fitted, self.features, self.resources = fitted, features, fitted.resources
+        self.distance, self.metric = distance, affinity_behind(distance)[0]
+        self.estimator = check_choice("estimator", estimator, ESTIMATORS)
         self.choice: Choice | None = None
-        self._rescaling, gamma, coverage = Scaling(), None, Coverage.of(table)
-        if record.has_gamma:
-            self.unit, gamma = _unit_of(table), 1.0
+        self._chosen, self.n = ESTIMATORS[estimator], fitted.typed.table.shape[0]
+        self._table = features(fitted.typed)
+        check_values(self._table, self.metric)
+        self.unit = _unit_of(self._table) if self._record.has_gamma else None
         if self.unit not in (None, 1):
-            self._rescaling = Scaling(*np.full((table.shape[1], 2), (0, self.unit)).T)
-        table, self.empty = self._rescaling(table), coverage.empty_rows
-        self.isolated = isolated_rows(table)
-        # Without holes all estimators agree, and a tree can search the model's form.
-        is_plain = coverage.is_complete and record.has_gamma and not table.is_sparse
-        if fit := ESTIMATORS["model"].fit if is_plain and not chosen.fit else chosen.fit:
-            options = {"random_state": settings.seed, "memory_limit": settings.limit}
-            source = fit(table, self.metric, gamma=gamma, n_threads=settings.threads, **options)
-            warn_of_assumptions(table, source)
-            self.source: Any = source
-            self.empty = np.union1d(self.empty, source.undefined_rows)
-            if chosen.choice_of is not None:
-                self.choice = chosen.choice_of(source, coverage)
-                self.estimator = str(self.choice)
-        elif chosen.calibrates:
-            self.source = CalibratedRows(table, self.metric, settings)
-            self.isolated = np.union1d(self.isolated, self.source.result.no_evidence)
-        else:
-            needed = 4 * cells.table_bytes(table)
-            claim_memory(needed, "The pairwise estimate", "pass fewer rows")
-            self.source = pairwise_estimate(
-                table, self.metric, gamma=gamma, n_threads=settings.threads
+            self.features = replace(
+                features, scaling=features.scaling.times(self.unit, self._table)
             )
-            if sentence := coverage.describe(table):
-                warn(sentence, DataWarning)
+            self._table = self.features(fitted.typed)
 
-    def among_themselves(self, settings: SolverSettings) -> Search:
-        last = np.union1d(self.empty, self.isolated)
-        return Search(self.source, range(self.n), self.n, last, self.unit, settings)
+    @cached_property
+    def estimate(self) -> Any:
+        """It has a `source`, or is one, and can be `joined` with new rows."""
+        table, gamma = self._table, 1.0 if self._record.has_gamma else None
+        coverage = Coverage.of(table)
+        self._empty, self._isolated = coverage.empty_rows, isolated_rows(table)
+        # Without holes all estimators agree, and a tree can search the model's form.
+        if self._chosen.method or (coverage.is_complete and gamma and not table.is_sparse):
+            estimate = ModelEstimate(self.fitted, self.features, self.metric, gamma)
+            warn_of_assumptions(estimate)
+            self._empty = np.union1d(self._empty, estimate.source.undefined_rows)
+            self.choice = estimate.choice
+            self.estimator = str(self.choice or self.estimator)
+            return estimate
+        if self._chosen.calibrates:
+            rows = CalibratedRows(table, self.metric, self.resources)
+            self._isolated = np.union1d(self._isolated, rows.result.no_evidence)
+            return rows
+        claim_memory(4 * cells.table_bytes(table), "The pairwise estimate", "pass fewer rows")
+        if sentence := coverage.describe(table):
+            warn(sentence, DataWarning)
+        return pairwise_estimate(
+            table, self.metric, gamma=gamma, n_threads=self.resources.n_threads
+        )
 
-    def last_against_first(self, n_first: int, settings: SolverSettings) -> Search:
-        last = self.empty[self.empty < n_first]
-        return Search(self.source, range(n_first, self.n), n_first, last, self.unit, settings)
+    def among_themselves(self) -> Search:
+        source, last = self._source, np.union1d(self._empty, self._isolated)
+        return Search(source, range(self.n), self.n, last, self.unit, self.resources)
 
-    def for_new(self, table: Table, settings: SolverSettings) -> Search:
+    def last_against_first(self, n_first: int) -> Search:
+        source, last = self._source, self._empty[self._empty < n_first]
+        return Search(source, range(n_first, self.n), n_first, last, self.unit, self.resources)
+
+    def for_new(self, new: TypedTable) -> Search:
         """Prepare to search for new rows, each of which is estimated on its own."""
-        check_values(table, self.metric)
-        warn_of_gaps(table, Coverage(False, Coverage.of(table).empty_rows))
-        joint = self.source.joined(self._rescaling(table), settings.threads)
-        return Search(joint, range(self.n, joint.n), self.n, self.empty, self.unit, settings)
+        new, beyond = self._within_range(new) if self._record.is_mixed else (new, None)
+        check_values(table := self.features(new), self.metric)
+        warn_of_empty_rows(table)
+        if isinstance(self.estimate, ModelEstimate):
+            joint = self.estimate.joined(new)
+        else:
+            joint = self.estimate.joined(table, self.resources.n_threads)
+        queries = range(self.n, joint.n)
+        return Search(joint, queries, self.n, self._empty, self.unit, self.resources, beyond)
+
+    @property
+    def _record(self) -> Metric:
+        return get_metric(self.metric)
+
+    @property
+    def _source(self) -> Any:
+        return self.estimate.source if isinstance(self.estimate, ModelEstimate) else self.estimate
+
+    def _within_range(self, new: TypedTable) -> tuple[TypedTable, np.ndarray | None]:
+        """Move numbers into their fitted range, and return the mean length of each row's moves.
+
+        That is as far from every fitted row, so no cap on a gap can tie them.
+        """
+        own = self.fitted.typed
+        if own.table.is_sparse or new.table.is_sparse:
+            return new, None
+        values, ends = new.table.values, (f.reduce(own.table.values) for f in (np.fmin, np.fmax))
+        low, high = ends
+        moved = np.where(own.are("category") | ~(low < high), values, values.clip(low, high))
+        inside = replace(new, table=replace(new.table, values=moved.astype(values.dtype)))
+        moves = np.abs(self.features(new).values - self.features(inside).values)
+        return inside, np.nansum(moves, axis=1, keepdims=True) / moves.shape[1]
 
 
 def _unit_of(table: Table) -> float:

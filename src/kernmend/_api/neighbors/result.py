@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from kernmend._core.errors import DataWarning, import_optional, warn
-from kernmend._similarity.auto import Choice
+from kernmend._similarity.model.choice import Choice
 from kernmend._tables.containers import Labels
 from kernmend._tables.table import Table
 

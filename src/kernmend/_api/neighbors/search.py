@@ -9,12 +9,13 @@ import numpy as np
 from kernmend._api.neighbors.calibrated import CalibratedRows
 from kernmend._core.matrices.base import SMALL_TILE, bands, length, mirror_upper
 from kernmend._core.matrices.computed import ComputedMatrix
-from kernmend._core.progress import Monitor
-from kernmend._repair.solving.settings import SolverSettings
+from kernmend._core.memory import room_under
+from kernmend._core.progress import Progress
+from kernmend._core.resources import Resources
 from kernmend._search import ranking
 from kernmend._search.tree import nearest_by_tree
-from kernmend._similarity.auto.twins import MOST_NARROW_COLUMNS
-from kernmend._similarity.model import ModelEstimate
+from kernmend._similarity.model.twins import MOST_NARROW_COLUMNS
+from kernmend._similarity.model.vectors import VectorSource
 
 _FEWEST_ROWS_FOR_TREE = 1000
 # A tile and the temporaries of its formula, in bytes for each entry.
@@ -36,11 +37,12 @@ class Search:
     n: int
     last: np.ndarray
     unit: float | None  # of Euclidean distances
-    settings: SolverSettings
+    resources: Resources
+    beyond: np.ndarray | None = None  # added to all distances of each query
 
-    def nearest(self, k: int, monitor: Monitor) -> ranking.Ranking:
+    def nearest(self, k: int, progress: Progress) -> ranking.Ranking:
         """Return each query's k nearest rows, and their distances."""
-        threads, source = self.settings.threads, self.source
+        threads, source = self.resources.n_threads, self.source
         if self._suits_tree(k):
             vectors, candidates = source.vectors, np.setdiff1d(np.arange(self.n), self.last)
             indices, squares = nearest_by_tree(
@@ -49,21 +51,23 @@ class Search:
             closeness = (1 - squares / 2 if self.unit is None else -squares).astype(source.dtype)
         elif self._is_symmetric:
             matrix = ComputedMatrix(source, threads, tile_size=self._shape[0])
-            step = _stepper(monitor, len(matrix.grid(matrix.tile_size)))
+            step = _stepper(progress, len(matrix.grid(matrix.tile_size)))
             indices, closeness = ranking.largest_per_row(matrix, k, self.last, step)
         else:
             indices, closeness = ranking.largest_in_tiles(
-                self._tiles(monitor), self.queries, self.n, k, threads, self.last, self._shape
+                self._tiles(progress), self.queries, self.n, k, threads, self.last, self._shape
             )
         # A row with no evidence comes last, so it is no nearer than those before it.
         found = self._as_distances(closeness)
+        if self.beyond is not None:
+            found += self.beyond
         return indices, np.where(np.isnan(found), found, np.fmax.accumulate(found, axis=1))
 
-    def distances(self, monitor: Monitor) -> np.ndarray:
+    def distances(self, progress: Progress) -> np.ndarray:
         """Return all distances from the queries (down) to the first rows (across)."""
         result, tile = (
             np.empty((len(self.queries), self.n), self.source.dtype),
-            self._tiles(monitor),
+            self._tiles(progress),
         )
         first = self.queries.start
         for rows in bands(len(result), self._shape[0]):
@@ -72,8 +76,10 @@ class Search:
                     entries = tile(slice(first + rows.start, first + rows.stop), columns)
                     result[rows, columns] = self._as_distances(entries)
         if not first:
-            mirror_upper(result, self.settings.threads)
+            mirror_upper(result, self.resources.n_threads)
             np.fill_diagonal(result, 0)
+        if self.beyond is not None:
+            result += self.beyond
         return result
 
     @property
@@ -82,8 +88,9 @@ class Search:
 
     @property
     def _shape(self) -> tuple[int, int]:
-        limit = self.settings.limit
-        entries = _ENTRIES_PER_BAND if limit is None else limit // 8 // _TILE_BYTES
+        entries = min(
+            _ENTRIES_PER_BAND, room_under(self.resources.memory_limit) // 8 // _TILE_BYTES
+        )
         if isinstance(self.source, CalibratedRows):
             return min(SMALL_TILE, max(1, entries // self.n)), self.n
         return (min(_LARGEST_TILE, max(_SMALLEST_TILE, int(entries**0.5))),) * 2
@@ -91,22 +98,22 @@ class Search:
     def _suits_tree(self, k: int) -> bool:
         source = self.source
         return (
-            isinstance(source, ModelEstimate)
+            isinstance(source, VectorSource)
             and (self.unit is not None or source.record.is_scale_free)
             and source.vectors.stored is None
             and source.vectors.dense.shape[1] <= MOST_NARROW_COLUMNS
             and self.n - len(self.last) > max(_FEWEST_ROWS_FOR_TREE, 4 * k)
         )
 
-    def _tiles(self, monitor: Monitor) -> Callable[[slice, slice], np.ndarray]:
+    def _tiles(self, progress: Progress) -> Callable[[slice, slice], np.ndarray]:
         down, across = (
             -(-n // size) for n, size in zip((len(self.queries), self.n), self._shape, strict=True)
         )
-        step = _stepper(monitor, down * (across + 1) // 2 if self._is_symmetric else down * across)
+        step = _stepper(progress, down * (across + 1) // 2 if self._is_symmetric else down * across)
 
         def tile(rows: slice, columns: slice) -> np.ndarray:
             out = np.empty((length(rows), length(columns)), self.source.dtype)
-            self.source.fill(rows, columns, out, self.settings.threads)
+            self.source.fill(rows, columns, out, self.resources.n_threads)
             step()
             return out
 
@@ -118,14 +125,5 @@ class Search:
         return np.sqrt(0 - closeness) * closeness.dtype.type(self.unit)
 
 
-def _stepper(monitor: Monitor, count: int) -> Callable[[], object]:
-    """The fit is the first half of the bar, and `count` steps are the second."""
-    done, monitor.total = 0, 100
-
-    def step() -> None:
-        nonlocal done
-        done += 1
-        while len(monitor.history) < 50 + 50 * min(done / count, 1):
-            monitor.record(0)
-
-    return step
+def _stepper(progress: Progress, count: int) -> Callable[[], object]:
+    return lambda: progress.advance(1 / count)

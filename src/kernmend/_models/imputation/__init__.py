@@ -1,1 +1,1 @@
-"""Fill the holes of a table. One file per method; `registry` lists them."""
+"""The imputers that are asked for by name, and the values that a fill may take."""

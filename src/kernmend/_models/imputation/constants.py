@@ -1,4 +1,4 @@
-"""One value per column: zero, the mean or the mode. An empty column takes that of the table."""
+"""One value per column: zero, the mean or the mode."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def by_column(rule: Callable[[np.ndarray], np.ndarray], compared: bool = False) 
     """Make an imputer of a function that gives a value for each column of a table."""
     return Imputer(
         lambda job: rule(job.values),
-        lambda job, _: Constants(rule(job.values)),
+        lambda job: Constants(rule(job.values)),
         compared=compared,
         bytes_per_cell=45,
         reads_rows=False,

@@ -8,11 +8,12 @@ from scipy import linalg, sparse
 from kernmend._core.errors import ConvergenceWarning, warn
 from kernmend._core.tasks import check_cancelled
 from kernmend._models.imputation.groups import Grouping, in_groups
-from kernmend._models.imputation.holdout import descend, make_folds
+from kernmend._models.imputation.holdout import make_folds
 from kernmend._models.imputation.job import Imputation
 from kernmend._models.imputation.problem import ImputeProblem
 from kernmend._search.graphs import Graph
 from kernmend._search.neighbours import neighbour_graph
+from kernmend._tables.holdout import descend
 
 _MOST_STEPS = 2000
 _TOL, _TUNING_TOL = 3e-4, 2e-3
@@ -119,6 +120,6 @@ def estimate_on_graphs(job: Imputation) -> np.ndarray:
     if not all(job.graphs):
         return in_groups(impute_graph, job, dense=not job.graphs[job.is_wide])
     problem = job.scaled(job.is_wide)
-    Grouping.within(job.settings, problem.data.shape, dense=False)
+    Grouping.within(job, problem.data.shape, dense=False)
     estimate = impute_graph(problem)
     return job.units.restore(estimate.T if job.is_wide else estimate)

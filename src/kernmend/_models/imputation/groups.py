@@ -12,11 +12,11 @@ import numpy as np
 from kernmend._coclustering.starts import GRAPH_NEIGHBOURS, graph_bytes
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import require_memory
-from kernmend._core.progress import Monitor
+from kernmend._core.progress import Progress, progress_bar
 from kernmend._core.tasks import TaskPool
 from kernmend._gaussian.model import MOST_COLUMNS, column_groups
 from kernmend._models.imputation.em import tuned_gaussian
-from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation, ImputeSettings
+from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation
 from kernmend._models.imputation.problem import ImputeProblem
 from kernmend._search.neighbours import similar_groups
 
@@ -42,8 +42,8 @@ class Grouping:
     at_once: int
 
     @classmethod
-    def within(cls, settings: ImputeSettings, shape: tuple[int, int], dense: bool) -> "Grouping":
-        limit, k = settings.memory_limit, settings.n_neighbors or GRAPH_NEIGHBOURS
+    def within(cls, job: Imputation, shape: tuple[int, int], dense: bool) -> "Grouping":
+        limit, k = job.resources.memory_limit, job.n_neighbors or GRAPH_NEIGHBOURS
         n, p = shape[0], min(shape[1], MOST_COLUMNS)
         base = BYTES_PER_CELL * shape[0] * shape[1]
         least = kernel_bytes(min(n, _FEWEST_ROWS), p, k)
@@ -54,34 +54,25 @@ class Grouping:
         rows = min(n, GROUP_ROWS)
         while rows > _FEWEST_ROWS and base + kernel_bytes(rows, p, k) > limit:
             rows = max(_FEWEST_ROWS, rows * 3 // 4)
+        if rows < min(n, GROUP_ROWS if n > MOST_EXACT_ROWS else n):
+            warn(
+                f"To stay within memory_limit, the kernel joins {rows:,} rows at most", DataWarning
+            )
         return cls(
-            rows, max(1, min(settings.n_threads, (limit - base) // kernel_bytes(rows, p, k)))
+            rows, max(1, min(job.resources.n_threads, (limit - base) // kernel_bytes(rows, p, k)))
         )
-
-
-def report_groups(settings: ImputeSettings, n: int, axis: str, size: int) -> None:
-    if settings.quiet:
-        return
-    method = settings.method
-    warn(
-        f"{n:,} {axis} are too many for an exact kernel, so method={method!r} uses a sparse one: "
-        f"it works within groups of at most {size:,} similar {axis}",
-        DataWarning,
-    )
 
 
 def _fill_part(method: Method, problem: ImputeProblem, rows: np.ndarray, out: np.ndarray) -> None:
     part = problem.part(rows, np.arange(out.shape[1]))
-    out[rows] = np.nan if part.observed.all() else method(part)
+    out[rows] = part.data if part.observed.all() else method(part)
 
 
 def _by_row_groups(
-    method: Method, problem: ImputeProblem, grouping: Grouping, monitor: Monitor
+    method: Method, problem: ImputeProblem, grouping: Grouping, progress: Progress
 ) -> np.ndarray:
     if len(problem.data) <= grouping.rows:
-        estimate = problem.data * np.nan if problem.observed.all() else method(problem)
-        monitor.record(0)
-        return estimate
+        return problem.data if problem.observed.all() else method(problem)
     whole = tuned_gaussian(problem)
     estimate = whole.fill(problem.data, problem.n_threads)
     groups = similar_groups(estimate, grouping.rows, np.random.default_rng(problem.seed))
@@ -89,7 +80,7 @@ def _by_row_groups(
 
     def fill_group(rows: np.ndarray) -> None:
         _fill_part(method, problem, rows, estimate)
-        monitor.record(0)
+        progress.advance(1 / len(groups))
 
     with TaskPool(grouping.at_once) as pool:
         for rows in groups:
@@ -100,17 +91,12 @@ def _by_row_groups(
 
 def in_groups(method: Method, job: Imputation, dense: bool = True) -> np.ndarray:
     """Run a method with the long axis as rows. Only a `dense` one needs groups of rows."""
-    settings, problem = job.settings, job.scaled(job.is_wide)
-    (n, p), axes = problem.data.shape, ("columns", "rows") if job.is_wide else ("rows", "columns")
-    grouping = Grouping.within(settings, (n, p), dense)
-    if n > grouping.rows:
-        report_groups(settings, n, axes[0], grouping.rows)
-    if p > MOST_COLUMNS:
-        report_groups(settings, p, axes[1], MOST_COLUMNS)
-    groups, estimate = column_groups(problem.data), np.empty((n, p))
-    total = len(groups) * -(-n // grouping.rows)
-    with Monitor("impute", total=total, progress=settings.progress) as monitor:
-        for columns in groups:
-            part = problem.part(np.arange(n), columns)
-            estimate[:, columns] = _by_row_groups(method, part, grouping, monitor)
+    problem = job.scaled(job.is_wide)
+    grouping, rows = Grouping.within(job, problem.data.shape, dense), np.arange(len(problem.data))
+    groups, estimate = column_groups(problem.data), np.empty(problem.data.shape)
+    with progress_bar("impute", job.resources.progress) as progress:
+        for done, columns in enumerate(groups, 1):
+            part, own = problem.part(rows, columns), progress.part(1 / len(groups))
+            estimate[:, columns] = _by_row_groups(method, part, grouping, own)
+            progress.reach(done / len(groups))
     return job.units.restore(estimate.T if job.is_wide else estimate)

@@ -4,8 +4,9 @@ import numpy as np
 
 from kernmend._core.tasks import check_cancelled
 from kernmend._ext.tiles import product
-from kernmend._models.imputation.holdout import Fold, descend, make_folds
+from kernmend._models.imputation.holdout import Fold, make_folds
 from kernmend._models.imputation.problem import ImputeProblem
+from kernmend._tables.holdout import descend
 
 # Weights stay above exp(-this), so that a product of two never underflows.
 _FARTHEST = 300.0

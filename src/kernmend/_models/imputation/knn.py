@@ -9,7 +9,7 @@ from kernmend._core.memory import require_memory
 from kernmend._core.tasks import check_cancelled
 from kernmend._ext.edges import first_observed
 from kernmend._models.imputation.constants import means
-from kernmend._models.imputation.groups import MOST_EXACT_ROWS, report_groups
+from kernmend._models.imputation.groups import MOST_EXACT_ROWS
 from kernmend._models.imputation.holdout import make_folds
 from kernmend._models.imputation.job import Imputation
 from kernmend._models.imputation.problem import ImputeProblem, standardised
@@ -62,8 +62,8 @@ def neighbour_medians(
 
 def _donor_count(job: Imputation, problem: ImputeProblem) -> int:
     """Choose the number of neighbours on held-out cells, unless it is given."""
-    if job.settings.n_neighbors:
-        return job.settings.n_neighbors
+    if job.n_neighbors:
+        return job.n_neighbors
     problem = problem.with_data(at_most_rows(problem.data, MOST_EXACT_ROWS))
     losses = np.zeros(len(_CHOICES))
     for fold in make_folds(problem):
@@ -77,7 +77,6 @@ def estimate_from_neighbours(job: Imputation) -> np.ndarray:
     problem, values, fallback = job.scaled(), job.values, means(job.values)
     data, groups = problem.data, [np.arange(len(values))]
     if len(data) > _MOST_DONORS:
-        report_groups(job.settings, len(data), "rows", MOST_EXACT_ROWS)
         groups = similar_groups(centred(data), MOST_EXACT_ROWS, np.random.default_rng(0))
     estimate, k = np.zeros(data.shape), _donor_count(job, problem)
     for rows in groups:
@@ -95,7 +94,7 @@ class Donors:
     count: int
 
     @classmethod
-    def of(cls, job: Imputation, filled: np.ndarray) -> "Donors":
+    def of(cls, job: Imputation) -> "Donors":
         count = _donor_count(job, job.scaled())
         return cls(job.units, at_most_rows(job.values).copy(), means(job.values), count)
 

@@ -51,7 +51,9 @@ class Legal:
                 least, most = _integer_range(column.dtype)
                 low[j], high[j] = max(np.ceil(low[j]), least), min(np.floor(high[j]), most)
                 steps[j] = 0, 1
-        for j in np.flatnonzero(_chosen(typed, discrete) & ~typed.are("category")).tolist():
+        for j in np.flatnonzero(
+            chosen_columns("discrete", typed, discrete) & ~typed.are("category")
+        ).tolist():
             choices[j] = np.unique(values[(values[:, j] >= low[j]) & (values[:, j] <= high[j]), j])
         for j in np.flatnonzero(low > high).tolist() + [j for j in choices if not len(choices[j])]:
             what = "observed value" if j in choices else "value"
@@ -134,24 +136,25 @@ def _per_column(name: str, given: Any, typed: TypedTable) -> np.ndarray:
     return np.where(numeric, bounds, np.nan)
 
 
-def _chosen(typed: TypedTable, discrete: Any) -> np.ndarray:
+def chosen_columns(name: str, typed: TypedTable, choice: Any) -> np.ndarray:
+    """Mark the used columns that the option of this name chooses."""
     chosen = np.zeros(len(typed.columns), bool)
-    if discrete is None or isinstance(discrete, bool | np.bool_):
-        chosen[:] = bool(discrete)
-    elif len(items := [discrete] if np.isscalar(discrete) else list(discrete)) and all(
+    if choice is None or isinstance(choice, bool | np.bool_):
+        chosen[:] = bool(choice)
+    elif len(items := [choice] if np.isscalar(choice) else list(choice)) and all(
         isinstance(item, bool | np.bool_) for item in items
     ):
         if len(items) != len(chosen):
-            raise ValueError(f"a mask for discrete needs {len(chosen)} entries; got {len(items)}")
+            raise ValueError(f"a mask for {name} needs {len(chosen)} entries; got {len(items)}")
         chosen[:] = items
     else:
-        chosen[[j for item in items for j in _places("discrete", item, typed)]] = True
+        chosen[[j for item in items for j in _places(name, item, typed)]] = True
     return chosen[typed.positions]
 
 
 def _places(name: str, label: Any, typed: TypedTable) -> list[int]:
     """Find the columns with this label or, failing that, the one at this position from 0."""
-    labels = typed.table.column_labels if typed.frame is None else typed.frame.columns
+    labels = typed.labels
     labels, width = [] if labels is None else list(labels), len(typed.columns)
     if label in labels:
         return [j for j, each in enumerate(labels) if each == label]

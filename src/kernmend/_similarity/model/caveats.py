@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
-from kernmend._similarity.model.estimate import Fitted, ModelEstimate
+from kernmend._similarity.model.estimate import ModelEstimate
 from kernmend._tables.coverage import Coverage
 from kernmend._tables.overlap import disjoint_pairs
 from kernmend._tables.table import Table
@@ -11,24 +11,25 @@ from kernmend._tables.table import Table
 _NAMED = 5
 
 
-def warn_of_assumptions(table: Table, estimate: Fitted) -> int:
+def warn_of_assumptions(estimate: ModelEstimate) -> int:
     """Give one warning for empty rows and columns, undefined pairs and unmodelled holes.
 
     Returns the number of undefined pairs.
     """
+    table, source = estimate.table, estimate.source
     coverage, sentences = Coverage.of(table), []
     if empty := coverage.describe(table):
         sentences.append(
             f"{empty} The model takes an empty sample for an average one, "
             "and leaves an empty feature out."
         )
-    if estimate.n_undefined:
-        rows = estimate.undefined_rows
+    if source.n_undefined:
+        rows = source.undefined_rows
         names = ", ".join(map(table.name_row, rows[:_NAMED]))
         more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
         cause = "constant" if estimate.record.is_centred else "all zero"
         sentences.append(
-            f"{estimate.n_undefined:,} pairs are undefined and were set to 0: "
+            f"{source.n_undefined:,} pairs are undefined and were set to 0: "
             f"{names}{more} {'is' if len(rows) == 1 else 'are'} {cause}."
         )
     # Two rows are tied together by all the others. Nothing ties two columns that never meet.
@@ -39,7 +40,7 @@ def warn_of_assumptions(table: Table, estimate: Fitted) -> int:
             f"{' and '.join(map(table.name_row, first))}. The data do not determine such a "
             "pair's affinity: it is a guess from the other columns."
         )
-    if isinstance(estimate, ModelEstimate) and (share := _unmodelled_share(table, estimate)) > 0.5:
+    if not estimate.record.is_mixed and (share := _unmodelled_share(table, estimate)) > 0.5:
         sentences.append(
             f"The model covers the {len(estimate.layout.block):,} busiest features of this sparse "
             f"matrix, and {share:.0%} of the missing cells lie in others, where they get the "
@@ -47,7 +48,7 @@ def warn_of_assumptions(table: Table, estimate: Fitted) -> int:
         )
     if sentences:
         warn(" ".join(sentences), DataWarning)
-    return min(estimate.n_undefined + n_apart, estimate.n * (estimate.n - 1) // 2)
+    return min(source.n_undefined + n_apart, source.n * (source.n - 1) // 2)
 
 
 def _unmodelled_share(table: Table, estimate: ModelEstimate) -> float:
@@ -61,7 +62,7 @@ def _unmodelled_share(table: Table, estimate: ModelEstimate) -> float:
     if not layout.rest.absent_is_zero:
         # What is listed here are the observed cells.
         holes = [
-            estimate.n * len(layout.block) - holes[0],
-            estimate.n * layout.rest.width - holes[1],
+            table.shape[0] * len(layout.block) - holes[0],
+            table.shape[0] * layout.rest.width - holes[1],
         ]
     return holes[1] / max(sum(holes), 1)

@@ -1,237 +1,220 @@
-"""The model estimate, as a matrix whose tiles are computed on demand."""
+"""The affinities between the rows that a fitted table expects, and those of further rows."""
 
-from copy import copy
 from dataclasses import replace
-from typing import Self
+from functools import cached_property
 
 import numpy as np
 
-from kernmend._core.memory import hold_memory, require_memory
-from kernmend._core.options import RandomState, as_seed
-from kernmend._core.threads import outer_team
-from kernmend._models.latent.predictor import (
-    FIT_BYTES_PER_CELL,
-    MOST_FITTED_ROWS,
-    CellModel,
-    FitCells,
-    Predictor,
-    fit_predictor,
-    sample_rows,
-)
-from kernmend._models.latent.sizes import SizedPredictor, fit_directions, fit_positions
-from kernmend._similarity.metrics import Metric, check_values, get_metric
-from kernmend._similarity.model.gower import GowerEstimate
+from kernmend._core.memory import claim_memory
+from kernmend._core.progress import Progress, progress_bar
+from kernmend._core.threads import blas_threads
+from kernmend._models.latent.predictor import counted_shares
+from kernmend._models.moments import Moments
+from kernmend._models.row_sizes import RowSizes, fit_row_sizes, sized
+from kernmend._models.table import FittedTable
+from kernmend._similarity.metrics import Metric, get_metric
+from kernmend._similarity.model.choice import Choice
+from kernmend._similarity.model.columns import correlation_root, suits_covariance
+from kernmend._similarity.model.gower import MixedSource, mixed_rows
 from kernmend._similarity.model.layout import plan_layout
 from kernmend._similarity.model.quantiles import among_all_cells, row_quantiles
-from kernmend._similarity.model.vectors import Geometry, Vectors, rbf_spread, similarities
-from kernmend._similarity.pairwise import checked_gamma
-from kernmend._tables.cells import first_non_binary, row_chunks
+from kernmend._similarity.model.twins import Twins
+from kernmend._similarity.model.vectors import Geometry, Vectors, VectorSource
+from kernmend._similarity.preparation import Features
+from kernmend._tables import cells
+from kernmend._tables.holdout import at_most_rows
+from kernmend._tables.kinds import TypedTable
+from kernmend._tables.scaling import observed_means
 from kernmend._tables.table import Table
 
-_CELLS_PER_BATCH, _BATCH_BYTES_PER_CELL = 2**22, 44
-# The part of the fit's memory that is still in use while another model is fitted.
-_KEPT_BYTES_PER_CELL = 24
+_CELLS_PER_BATCH, _BATCH_BYTES_PER_CELL = 2**21, 64
+# In a larger table each row is filled from itself alone, in time and memory that stay small.
+_MOST_REFINED_CELLS = 2**21
+# An error that few cells carry is mostly smaller than its mean, so it counts less: by this share
+# at most, and fading over this many cells.
+_MOST_DISCOUNT, _CELLS_TO_FADE = 0.6, 32
 
 
 class ModelEstimate:
-    """A `TileSource` that is positive semi-definite and within the metric's range.
+    """`source` is positive semi-definite and within the metric's range.
 
-    For cosine, Pearson and inner products of a dense table the matrix is
-    `factor @ factor.T + diag(extra_diagonal)`; otherwise both are None.
+    Most metrics read the table's own fill. One that ignores each row's size or level, or takes its
+    ranks, has the same model fitted to what is left of the rows, so that it ignores them too.
     """
 
-    _fit_cells: FitCells = staticmethod(fit_predictor)
-
     def __init__(
-        self,
-        table: Table,
-        metric: str,
-        gamma: float | None,
-        seed: int,
-        n_threads: int,
-        memory_limit: int | None,
-        fit_cells: FitCells = fit_predictor,
+        self, fitted: FittedTable, features: Features, metric: str, gamma: float | None = None
     ) -> None:
         self.metric, self.gamma = metric, gamma
-        self.n, self.dtype = table.shape[0], table.values.dtype
-        table, self._fit_cells = self._modelled(table), fit_cells
-        self._binary, self._seed = first_non_binary(table) is None, seed
-        self.layout = plan_layout(table, self._binary)
+        self._fitted, self._features, resources = fitted, features, fitted.resources
+        self.table = table = features(fitted.typed)
+        self._is_auto, self._twins = not fitted.imputer.is_plain, None
+        self._binary = cells.first_non_binary(table) is None and not self.record.is_ranked
+        self.layout = plan_layout(self._ranked if table.is_sparse else table, self._binary)
         if self.layout.n_features == 0:
             raise ValueError("X has no observed cell, so there is nothing to fit a model to")
-        width, itemsize = len(self.layout.block), 8 if gamma else self.dtype.itemsize
-        needed = width * (
-            2 * self.n * itemsize + FIT_BYTES_PER_CELL * min(self.n, MOST_FITTED_ROWS)
-        )
-        needed += _BATCH_BYTES_PER_CELL * min(self.n * width, _CELLS_PER_BATCH)
-        require_memory(needed, memory_limit, "The model estimate", "pass fewer rows or columns")
-        hold_memory(
-            width * (2 * self.n * itemsize + _KEPT_BYTES_PER_CELL * min(self.n, MOST_FITTED_ROWS))
-        )
-        # The fit waits for the first missing cell, which complete data may never bring.
-        sample = sample_rows(self.layout.split(table, slice(None))[0], seed)
-        self._model: CellModel | np.ndarray = sample
-        self._geometry = Geometry(metric, self.dtype, self.layout.n_features, self.layout.rest)
-        if gamma:
-            self._geometry = replace(self._geometry, gamma=gamma, origin=_middle(sample))
-        del sample
-        self._vectors = Vectors.stack(
-            [self._vectors_of(table, rows, n_threads) for rows in self._batches(self.n)]
-        )
+        n, width, dtype = table.shape[0], len(self.layout.block), table.values.dtype
+        self._is_refined = n * max(width, len(fitted.typed.used)) <= _MOST_REFINED_CELLS
+        self._model_used: FittedTable | None = None
+        self._is_covariance = self._is_auto and suits_covariance(table, self.record)
+        if self._is_covariance:
+            root = correlation_root(table, self.record, resources)
+            vectors = Geometry("cosine", dtype, n, None).vectors(root, None, np.zeros(n))
+            self.source: VectorSource | MixedSource = VectorSource(metric, dtype, vectors)
+            return
+        needed = 2 * n * width * (8 if gamma else dtype.itemsize)
+        needed += _BATCH_BYTES_PER_CELL * min(n * width, _CELLS_PER_BATCH)
+        claim_memory(needed, "The model estimate", "pass fewer rows or columns")
+        if self.record.is_mixed:
+            self.source = self._mixed(None)
+            return
+        self._geometry = Geometry(metric, dtype, self.layout.n_features, self.layout.rest)
+        if gamma:  # From a point amid the rows, their distances lose few digits.
+            origin = observed_means(at_most_rows(self.layout.split(table, slice(4096))[0]))
+            self._geometry = replace(self._geometry, gamma=gamma, origin=origin)
+        vectors = self._vectors(None, self._ranked)
+        if self._is_auto and self._model_used and self.layout.rest is None:
+            with progress_bar("near-duplicates", resources.progress) as progress:
+                found = Twins.find(vectors, table, self.layout, self.record, resources, progress)
+            self._twins, vectors = found
+        self.source = VectorSource(metric, dtype, vectors)
 
     @property
     def record(self) -> Metric:
         return get_metric(self.metric)
 
     @property
-    def model(self) -> CellModel | None:
-        """The model of the cells, if a hole has called for one."""
-        return None if isinstance(self._model, np.ndarray) else self._model
+    def choice(self) -> Choice | None:
+        if not self._is_auto:
+            return None
+        pairs = np.empty((0, 2), np.intp) if self._twins is None else self._twins.pairs
+        if (model := self._model_used) is None:
+            return Choice({"covariance": 1.0} if self._is_covariance else {}, pairs)
+        uses_logs = model.coding.logs is not None
+        return Choice(model.shares(self._is_refined), pairs, uses_logs, tuple(model.notes))
 
-    @property
-    def vectors(self) -> Vectors:
-        return self._vectors
+    def joined(self, new: TypedTable) -> VectorSource | MixedSource:
+        """Return the source with new rows after the fitted ones, without a refit.
 
-    @property
-    def nbytes(self) -> int:
-        return self._vectors.nbytes + self._model.nbytes
-
-    @property
-    def factor(self) -> np.ndarray | None:
-        is_product = (
-            self.record.is_product and self.layout.implicit is None and self._vectors.stored is None
-        )
-        return self._vectors.dense if is_product else None
-
-    @property
-    def extra_diagonal(self) -> np.ndarray | None:
-        return None if self.factor is None else self._vectors.own.astype(self.dtype)
-
-    @property
-    def undefined_rows(self) -> np.ndarray:
-        """The rows that are certainly zero (constant, for Pearson); they get similarity 0."""
-        is_ratio = self.record.is_scale_free or self.record.is_binary
-        return np.flatnonzero((self._vectors.squares == 0) & is_ratio)
-
-    @property
-    def n_undefined(self) -> int:
-        """The number of pairs with such a row; for Jaccard, with two of them."""
-        count = len(self.undefined_rows)
-        return count * (count - 1) // 2 + self.record.is_scale_free * count * (self.n - count)
-
-    def fill(self, rows: slice, columns: slice, out: np.ndarray, n_threads: int) -> None:
-        """Write a tile into `out`, which has unit column stride and any row stride."""
-        down, across = range(self.n)[rows], range(self.n)[columns]
-        if down.step != 1 or across.step != 1 or out.shape != (len(down), len(across)):
-            raise ValueError("A tile's rows and columns must be consecutive, and match out")
-        self._compare(self._vectors[rows], self._vectors[columns], out, n_threads)
-        own = np.arange(max(down.start, across.start), min(down.stop, across.stop))
-        diagonal = (
-            self._vectors.squares[own] if self.record.diagonal is None else self.record.diagonal
-        )
-        out[own - down.start, own - across.start] = diagonal
-
-    def joined(self, new_table: Table, n_threads: int) -> Self:
-        """Return the estimate with new rows after the fitted ones, without a refit."""
-        table = self._modelled(new_table)
-        added = [self._vectors_of(table, rows, n_threads) for rows in self._batches(table.shape[0])]
-        joint = copy(self)
-        joint.n, joint._vectors = self.n + table.shape[0], Vectors.stack([self._vectors, *added])
-        return joint
-
-    def cross(self, new_table: Table, n_threads: int) -> np.ndarray:
-        """Return the affinities of new rows (down) with the fitted rows (across), without a refit.
-
-        A copy of an incomplete fitted row counts as another sample, with holes of its own, so
-        their affinity is below the diagonal's.
+        A copy of an incomplete fitted row counts as another sample, with holes of its own.
         """
-        n_new, n_columns = new_table.shape
-        if n_columns != self.layout.n_columns:
-            raise ValueError(
-                f"The new rows have {n_columns} features, the fitted rows {self.layout.n_columns}"
-            )
-        if new_table.is_sparse and self.layout.implicit not in (None, new_table.implicit):
+        table = self._features(new)
+        if table.is_sparse and self.layout.implicit not in (None, table.implicit):
             raise ValueError(
                 f"The new rows must have implicit={self.layout.implicit!r}, as when fitted"
             )
-        check_values(new_table, self.metric, self.dtype)
-        dtype = np.result_type(self.dtype, new_table.values.dtype)
-        what = f"Comparing {n_new:,} new rows with {self.n:,} fitted ones"
-        require_memory(n_new * self.n * dtype.itemsize, None, what, "pass fewer rows at a time")
-        result = np.empty((n_new, self.n), dtype)
-        joint = self.joined(new_table, n_threads)
-        joint.fill(slice(self.n, None), slice(self.n), result, n_threads)
-        return result
+        if table.is_sparse and not self.table.is_sparse:
+            new = replace(new, table=Table(cells.dense_rows(new.table, slice(None))))
+        if isinstance(self.source, MixedSource):
+            return self.source.joined(self._mixed(new))
+        added = self._vectors(new, row_quantiles(table) if self.record.is_ranked else table)
+        if self._twins is not None:
+            return self._twins.joined(self.source, added, table, self._fitted.resources.n_threads)
+        return replace(self.source, vectors=Vectors.stack([self.source.vectors, added]))
 
-    def _modelled(self, table: Table) -> Table:
-        return row_quantiles(table) if self.record.is_ranked else table
+    @cached_property
+    def _ranked(self) -> Table:
+        return row_quantiles(self.table) if self.record.is_ranked else self.table
 
-    def _batches(self, n_rows: int) -> list[slice]:
-        return row_chunks(n_rows, len(self.layout.block), budget=_CELLS_PER_BATCH)
+    @cached_property
+    def _has_view(self) -> bool:
+        """Whether the cells that are modelled differ from the table's own."""
+        if self.table.is_sparse or len(self.layout.dropped) or self.record.is_ranked:
+            return True
+        return self.record.is_scale_free and not self._binary and self._fitted.sees_only_numbers
 
-    def _vectors_of(self, table: Table, rows: slice, n_threads: int) -> Vectors:
+    @cached_property
+    def _view(self) -> tuple[FittedTable, RowSizes | None]:
+        block, sizes = self.layout.split(self._ranked, slice(None))[0], None
+        claim_memory(2 * block.nbytes, "The model estimate", "pass fewer rows or columns")
+        if self.record.is_scale_free and not self._binary:
+            with blas_threads(1):
+                sizes = fit_row_sizes(block, self.record.is_centred, self._fitted.resources)
+            block = sized(block, sizes)
+        return self._fitted.derived(Table(block)), sizes
+
+    def _expected(
+        self, new: TypedTable | None, block: np.ndarray, rows: slice
+    ) -> tuple[Moments, np.ndarray | float]:
+        """Return the moments of the block of some rows. Deviations are in units of the second."""
+        if not self._has_view:
+            model = self._model_used = self._fitted
+            mean, std, _ = model.expected(new, rows, is_refined=self._is_refined)
+            return self._features.moments(block, Moments(mean, std)), 1.0
+        model, sizes = self._view
+        self._model_used = model
+        levels, scales = (0.0, np.ones((1, 1))) if sizes is None else sizes.of(block)
+        if new is not None:
+            inner = block if sizes is None else ((block - levels) / scales).astype(np.float32)
+            new, rows = replace(model.typed, table=Table(inner)), slice(None)
+        mean, std, _ = model.expected(new, rows, is_refined=self._is_refined)
+        return Moments(np.where(np.isnan(block), mean * scales + levels, block), std), scales[:, 0]
+
+    def _vectors(self, new: TypedTable | None, table: Table) -> Vectors:
+        batches = cells.row_chunks(table.shape[0], len(self.layout.block), budget=_CELLS_PER_BATCH)
+        # New rows of a group inform each other, so they stay together.
+        batches = batches if new is None or self._has_view else [slice(None)]
+        parts = [self._vectors_of(new, table, batches[0])]  # this fits, with bars of its own
+        with progress_bar("rows", self._fitted.resources.progress and len(batches) > 1) as progress:
+            parts += [self._vectors_of(new, table, r, progress, len(batches)) for r in batches[1:]]
+        return Vectors.stack(parts)
+
+    def _vectors_of(
+        self,
+        new: TypedTable | None,
+        table: Table,
+        rows: slice,
+        progress: Progress | None = None,
+        n_batches: int = 1,
+    ) -> Vectors:
         block, outside = self.layout.split(table, rows)
         stored, spread = None, np.zeros(len(block))
         if (holes := np.isnan(block)).any():
-            predictor = self.predictor(n_threads)
-            block, spread = predictor.complete(block, n_threads)
-            inner = predictor.inner if isinstance(predictor, SizedPredictor) else predictor
-            if self.record.has_gamma and self.record.diagonal and isinstance(inner, Predictor):
-                spread = rbf_spread(spread, self.gamma or 1, inner.columns.scale)
+            (block, std), scales = self._expected(new, block, rows)
+            spread = self._row_spread(block, std, holes) * scales
             if self.record.is_ranked and self.layout.rest is None:
                 block = among_all_cells(block, holes, spread)
         if self.layout.rest is not None:
             stored, spread_outside = self.layout.rest.complete(outside)
             spread = np.hypot(spread, spread_outside)
+        if progress is not None:
+            progress.advance(1 / (n_batches - 1))
         with np.errstate(over="ignore", under="ignore"):
             return self._geometry.vectors(block, stored, spread)
 
-    def predictor(self, n_threads: int) -> CellModel:
-        """Return the fitted model of the cells."""
-        model = self._model
-        if isinstance(model, np.ndarray):
-            if self.record.is_scale_free and not self._binary:
-                model = fit_directions(
-                    model, self.record.is_centred, self._seed, n_threads, self._fit_cells
+    def _row_spread(self, filled: np.ndarray, std: np.ndarray, holes: np.ndarray) -> np.ndarray:
+        """Return the size of each row's private coordinate."""
+        unit = np.maximum(std.max(axis=1), np.finfo(std.dtype).tiny)
+        variances, record = np.square(std / unit[:, None]), self.record
+        if self._has_view and (sizes := self._view[1]) is not None and not sizes.is_binary:
+            # An error along a row does not turn it.
+            variances *= counted_shares(holes, filled, "centred" if record.is_centred else "plain")
+        total, unit = variances.sum(axis=1, dtype=float), unit.astype(float)
+        freedom = total**2 / np.maximum(np.einsum("ij,ij->i", variances, variances), 1e-30)
+        if self._is_auto and record.diagonal is not None:
+            total *= 1 - _MOST_DISCOUNT * np.exp(-freedom / _CELLS_TO_FADE)
+        elif self.gamma and record.diagonal:
+            # exp(-gamma s^2) is then the expectation of exp(-gamma |error|^2).
+            root, freedom = np.sqrt(self.gamma), np.maximum(freedom, 1)
+            with np.errstate(over="ignore"):
+                exponent = np.log1p(2 * total * (root * unit) ** 2 / freedom) * freedom / 2
+            return np.sqrt(exponent) / root
+        return unit * np.sqrt(total)
+
+    def _mixed(self, new: TypedTable | None) -> MixedSource:
+        fitted, features, kept = self._fitted, self._features, self.layout.block
+        if self.table.is_sparse or len(self.layout.dropped):
+            kept = np.flatnonzero(~np.isnan(cells.dense_rows(self.table, slice(None))).all(axis=0))
+
+            def narrowed(typed: TypedTable) -> TypedTable:
+                values = cells.dense_rows(features(typed), slice(None))[:, kept]
+                return TypedTable(Table(values), tuple(self._fitted.typed.used[j] for j in kept))
+
+            if self._model_used is None:
+                self._model_used = FittedTable(
+                    narrowed(fitted.typed), fitted.options, fitted.resources
                 )
-            elif self.record.has_gamma and not self._binary:
-                model = fit_positions(model, self._seed, n_threads, self._fit_cells)
-            else:
-                model = self._fit_cells(model, self._binary, self._seed, n_threads)
-            self._model = model
-        return model
-
-    def _compare(self, down: Vectors, across: Vectors, out: np.ndarray, n_threads: int) -> None:
-        # BLAS's own threads would spin while the OpenMP team scans the tile.
-        with outer_team(n_threads):
-            for part in row_chunks(out.shape[1], out.shape[0], budget=_CELLS_PER_BATCH):
-                tile = similarities(self.record, down, across[part], n_threads)
-                np.clip(tile, *self.record.range, out=out[:, part])
-
-
-Fitted = ModelEstimate | GowerEstimate
-
-
-def _middle(sample: np.ndarray) -> np.ndarray:
-    """Return a point amid the rows, so that their distances lose few digits."""
-    seen = ~np.isnan(sample)
-    return np.nansum(sample / seen.sum(axis=0), axis=0)
-
-
-def fit_model(
-    table: Table,
-    metric: str,
-    *,
-    gamma: float | None = None,
-    random_state: RandomState = None,
-    n_threads: int,
-    memory_limit: int | None = None,
-) -> Fitted:
-    """Fit a latent model to a table's observed cells, and return the affinity that it expects.
-
-    It keeps no reference to the values, and does not depend on the number of threads.
-    """
-    gamma = checked_gamma(table, metric, gamma, n_threads)
-    if get_metric(metric).is_mixed:
-        return GowerEstimate(table, metric, as_seed(random_state), n_threads, memory_limit)
-    return ModelEstimate(table, metric, gamma, as_seed(random_state), n_threads, memory_limit)
+            fitted, new, features = self._model_used, new and narrowed(new), Features()
+        if np.isnan((new or fitted.typed).table.values).any():
+            self._model_used = fitted
+        return mixed_rows(fitted, new, features, self._is_refined)

@@ -12,6 +12,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from kernmend._core.linalg import matmul, team_matmul
+from kernmend._core.matrices.base import diagonal_cells
+from kernmend._core.threads import outer_team
 from kernmend._similarity.metrics import Metric, get_metric
 from kernmend._similarity.model.layout import Rest
 from kernmend._tables.cells import row_chunks
@@ -21,6 +23,7 @@ _EPSILON = np.finfo(np.float64).eps
 _FAR = 1e4
 # So has one that is this small a share of the squared length.
 _CANCELLED = 2.0**-20
+_ENTRIES_PER_PART = 2**22
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Vectors:
 
     @classmethod
     def stack(cls, parts: list["Vectors"]) -> "Vectors":
+        if len(parts) == 1:
+            return parts[0]
         dense, own, squares, twice = (
             np.concatenate([getattr(part, name) for part in parts])
             for name in ("dense", "own", "squares", "twice")
@@ -60,6 +65,63 @@ class Vectors:
             None if parts[0].stored is None else sparse.vstack([p.stored for p in parts], "csr")
         )
         return cls(dense, own, squares, stored, twice)
+
+
+@dataclass
+class VectorSource:
+    """A `TileSource` of a metric between vectors.
+
+    `raised` holds, for pairs of a new row (down) and a fitted one, what their entry is at least.
+    """
+
+    metric: str
+    dtype: np.dtype
+    vectors: Vectors
+    raised: sparse.csr_array | None = None
+
+    def __post_init__(self) -> None:
+        self.n, self.nbytes = len(self.vectors.own), self.vectors.nbytes
+
+    @property
+    def record(self) -> Metric:
+        return get_metric(self.metric)
+
+    @property
+    def factor(self) -> np.ndarray | None:
+        """Where there is one, the matrix is `factor @ factor.T + diag(extra_diagonal)`."""
+        is_product = self.record.is_product and self.vectors.stored is None
+        return self.vectors.dense if is_product else None
+
+    @property
+    def extra_diagonal(self) -> np.ndarray | None:
+        return None if self.factor is None else self.vectors.own.astype(self.dtype)
+
+    @property
+    def undefined_rows(self) -> np.ndarray:
+        """The rows that are certainly zero (constant, for Pearson); they get similarity 0."""
+        is_ratio = self.record.is_scale_free or self.record.is_binary
+        return np.flatnonzero((self.vectors.squares == 0) & is_ratio)
+
+    @property
+    def n_undefined(self) -> int:
+        """The number of pairs with such a row; for Jaccard, with two of them."""
+        count = len(self.undefined_rows)
+        return count * (count - 1) // 2 + self.record.is_scale_free * count * (self.n - count)
+
+    def fill(self, rows: slice, columns: slice, out: np.ndarray, n_threads: int) -> None:
+        """Write a tile into `out`, which has unit column stride and any row stride."""
+        rows, columns = (slice(*span.indices(self.n)) for span in (rows, columns))
+        record, down, across = self.record, self.vectors[rows], self.vectors[columns]
+        # BLAS's own threads would spin while the OpenMP team scans the tile.
+        with outer_team(n_threads):
+            for part in row_chunks(out.shape[1], out.shape[0], budget=_ENTRIES_PER_PART):
+                tile = similarities(record, down, across[part], n_threads)
+                np.clip(tile, *record.range, out=out[:, part])
+        shared, cells = diagonal_cells(rows, columns)
+        out[cells] = self.vectors.squares[shared] if record.diagonal is None else record.diagonal
+        if self.raised is not None:
+            entries = self.raised[rows, columns].tocoo()
+            out[entries.row, entries.col] = np.maximum(out[entries.row, entries.col], entries.data)
 
 
 @dataclass(frozen=True)
@@ -153,18 +215,6 @@ def similarities(metric: Metric, down: Vectors, across: Vectors, n_threads: int)
         return products
     left, right = (side.squares.astype(products.dtype) for side in (down, across))
     return metric.finish(metric.formula(products, left[:, None], right))
-
-
-def rbf_spread(spread: np.ndarray, gamma: float, column_scales: np.ndarray) -> np.ndarray:
-    """Return the s for which exp(-gamma s^2) is the expectation of exp(-gamma |error|^2).
-
-    It is below `spread` when few columns carry the error, which is then often near zero.
-    """
-    shares = (column_scales / (column_scales.max() or 1)) ** 2
-    freedom = shares.sum() ** 2 / np.sum(shares**2) if shares.any() else 1.0
-    with np.errstate(over="ignore"):
-        exponent = freedom / 2 * np.log1p(2 * (np.sqrt(gamma) * spread) ** 2 / freedom)
-    return np.sqrt(exponent) / np.sqrt(gamma)
 
 
 def _squared_distances(

@@ -11,7 +11,7 @@ from kernmend._tables.scaling import Units, observed_means
 _HEAVY_SKEW = 2.0
 _FEWEST_CELLS = 30
 # The offsets that are tried besides zero, as quantiles of the positive cells.
-_OFFSET_QUANTILES = (0.01, 0.1, 0.5)
+_OFFSET_QUANTILES = (0.002, 0.01, 0.1, 0.5)
 # Logarithms must cut the held-out error to this share, as a mean over both scales.
 _WORTHWHILE = 0.95
 _TRIAL_ROWS, _TRIAL_COLUMNS = 2000, 60
@@ -34,22 +34,30 @@ class LogScale:
     spreads: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, candidates: np.ndarray, together: bool) -> "LogScale":
-        """Take the heavily skewed ones of the `candidates`; if `together`, all of them or none."""
+    def of(
+        cls, values: np.ndarray, candidates: np.ndarray, together: bool, from_zero: bool
+    ) -> "LogScale":
+        """Take the heavily skewed ones of the `candidates`; if `together`, all of them or none.
+
+        Heights count from a column's least cell, so that no shift of it matters. Where they count
+        `from_zero`, as they do together, there is room below that cell.
+        """
         sample, offsets = at_most_rows(values, _TRIAL_ROWS), np.full(values.shape[1], np.nan)
-        candidates = candidates & ~np.isnan(values).all(axis=0)
-        possible = candidates & ~(values < 0).any(axis=0)
-        zeros = (values == 0).any(axis=0)
+        low, high = (f.reduce(values).astype(float) for f in (np.fmin, np.fmax))
+        candidates = candidates & ~np.isnan(low)
+        origins = np.zeros(len(low)) if from_zero or together else low
+        possible = candidates & (low >= origins)
         if not together:
-            for j in np.flatnonzero(possible & (skewness(sample) >= _HEAVY_SKEW)):
-                offsets[j] = _offset(sample[:, j], zeros[j])
+            is_graded = np.any((sample > low) & (sample < high), axis=0)
+            chosen = np.flatnonzero(possible & is_graded)
+            for j in chosen[skewness(sample[:, chosen]) >= _HEAVY_SKEW] if len(chosen) else ():
+                offsets[j] = _offset(sample[:, j] - origins[j], low[j] == origins[j]) - origins[j]
         elif possible.any() and (possible == candidates).all():
             cells = at_most_rows(sample[:, possible].ravel())
-            offsets[possible] = _offset(cells, zeros[possible].any())
-        columns = np.flatnonzero(~np.isnan(offsets))
-        low, high = (f.reduce(values, axis=0)[columns] / 2 for f in (np.fmin, np.fmax))
-        low, high = (np.log(x + offsets[columns] / 2) + np.log(2) for x in (low, high))
-        logs = np.log(sample[:, columns] / 2 + offsets[columns] / 2)
+            offsets[possible] = _offset(cells, (low[possible] == 0).any())
+        columns = np.flatnonzero(low + offsets > 0)
+        ends = (np.log(x[columns] / 2 + offsets[columns] / 2) + np.log(2) for x in (low, high))
+        (low, high), logs = ends, np.log(sample[:, columns] / 2 + offsets[columns] / 2)
         spreads = Units.of(logs, by_column=not together).spread if len(columns) else low
         return cls(columns, offsets[columns], low + np.log(_LOWEST_SHARE), high + 1, spreads)
 

@@ -12,11 +12,16 @@ from scipy.sparse.csgraph import connected_components
 
 from kernmend._core.linalg import team_matmul
 from kernmend._core.memory import require_memory
+from kernmend._core.progress import Progress
+from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads, outer_team
 from kernmend._search.neighbours import nearest, similar_groups
 from kernmend._search.ranking import largest_in_tiles
-from kernmend._similarity.model.vectors import Vectors, normalised
+from kernmend._similarity.metrics import Metric
+from kernmend._similarity.model.layout import Layout
+from kernmend._similarity.model.vectors import Vectors, VectorSource, normalised
 from kernmend._tables.cells import row_chunks
+from kernmend._tables.table import Table
 
 # Rows this short can agree by chance alone. They are also short enough for a k-d tree.
 MOST_NARROW_COLUMNS = 12
@@ -33,6 +38,11 @@ _ODDS = 100
 _LEAST_GAP = 1e-3
 _MOMENT_CELLS = 2**18
 _BYTES_PER_TWIN_CELL = 64
+# Cells count as continuous if fewer than this share equal their neighbour in sorted order.
+_MOST_TIES = 0.3
+_SORTED_CELLS = 64
+# Up to this many families of twins, or one for each column, their coordinates are dense.
+_DENSE_FAMILIES = 64
 
 
 @dataclass(frozen=True)
@@ -85,8 +95,8 @@ class TwinTest:
             open_variance[part] = holes[i] @ variances + holes[j] @ variances
         count, variance, squared, fourth, scatter = sums
         with np.errstate(all="ignore"):
-            doubt = (vectors.own[left] + vectors.own[right]) / self.unit**2
-            unexplained = np.minimum(doubt / open_variance, 1)
+            private = (vectors.own[left] + vectors.own[right]) / self.unit**2
+            unexplained = np.minimum(private / open_variance, 1)
             ratio = scatter / (2 * unexplained * variance)
             # Chernoff's bounds: for a count of mismatches, and for a sum of squares.
             mismatches = unexplained * 2 * variance**2 / (fourth + 3 * squared)
@@ -100,6 +110,76 @@ class TwinTest:
 
     def squared_distances(self, pairs: Pairs) -> np.ndarray:
         return pairs.gap * self.variances.sum() * self.unit**2
+
+
+@dataclass(frozen=True)
+class Twins:
+    """The `pairs` of twins among the fitted rows, whose `holes` are packed as bits."""
+
+    test: TwinTest
+    layout: Layout
+    holes: np.ndarray
+    pairs: np.ndarray
+
+    @classmethod
+    def find(
+        cls,
+        vectors: Vectors,
+        table: Table,
+        layout: Layout,
+        metric: Metric,
+        resources: Resources,
+        progress: Progress,
+    ) -> tuple["Twins | None", Vectors]:
+        """Also return the vectors, in which twins now inform each other."""
+        if len(layout.block) <= MOST_NARROW_COLUMNS:
+            return None, vectors
+        holes, n = _holes(table, layout), table.shape[0]
+        is_continuous = _is_continuous(layout.split(table, slice(_SORTED_CELLS))[0])
+        test, found = TwinTest.of(vectors.dense, holes, is_continuous), np.empty((0, 2), np.intp)
+        if n > 1:
+            near = candidates(vectors, n, resources.n_threads)
+            progress.reach(0.8)
+            pairs = test.confirmed(vectors, holes, *near)
+            found = np.column_stack([pairs.left, pairs.right])
+        if len(found):
+            vectors = merged(vectors, holes, pairs, test.variances, metric.is_scale_free)
+        return cls(test, layout, np.packbits(holes, axis=1), found), vectors
+
+    def joined(
+        self, source: VectorSource, added: Vectors, table: Table, n_threads: int
+    ) -> VectorSource:
+        """Append the vectors of new rows. They belong to no family, so have zero there."""
+        (n, width), fitted = added.dense.shape, source.vectors
+        added = replace(
+            added, dense=np.pad(added.dense, ((0, 0), (0, fitted.dense.shape[1] - width)))
+        )
+        if fitted.stored is not None:
+            added = replace(added, stored=sparse.csr_array((n, fitted.stored.shape[1])))
+        vectors, metric = Vectors.stack([fitted, added]), source.record
+        holes = np.unpackbits(self.holes, axis=1, count=len(self.layout.block)).view(bool)
+        holes = np.vstack([holes, _holes(table, self.layout)])
+        pairs = self.test.confirmed(vectors, holes, *candidates(vectors, source.n, n_threads))
+        # The fitted rows stay as they are, so only the pair's own entry can show it.
+        squares = vectors.squares[pairs.left], vectors.squares[pairs.right]
+        products = (sum(squares) - self.test.squared_distances(pairs)) / 2
+        entries = metric.finish(metric.formula(products, *squares)).clip(*metric.range)
+        raised = sparse.csr_array((entries, (pairs.right, pairs.left)), (len(holes),) * 2)
+        return replace(source, vectors=vectors, raised=raised if len(entries) else None)
+
+
+def _holes(table: Table, layout: Layout) -> np.ndarray:
+    parts = row_chunks(table.shape[0], len(layout.block))
+    return np.vstack([np.isnan(layout.split(table, rows)[0]) for rows in parts])
+
+
+def _is_continuous(rows: np.ndarray) -> bool:
+    """Look along both axes, as a scaling of the rows or of the columns hides the other's ties."""
+    for cells in (rows[:, :_SORTED_CELLS], rows[:, :_SORTED_CELLS].T):
+        steps = np.diff(np.sort(cells), axis=1)
+        if np.count_nonzero(steps == 0) > _MOST_TIES * np.count_nonzero(steps >= 0):
+            return False
+    return True
 
 
 def candidates(vectors: Vectors, n_fitted: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
@@ -129,7 +209,7 @@ def candidates(vectors: Vectors, n_fitted: int, n_threads: int) -> tuple[np.ndar
 def merged(
     vectors: Vectors, holes: np.ndarray, pairs: Pairs, variances: np.ndarray, to_unit_length: bool
 ) -> Vectors:
-    """Let twins fill each other's holes, and give each family a coordinate for its shared doubt."""
+    """Let twins fill each other's holes, and give each family a coordinate of its own."""
     members, ends = np.unique([pairs.left, pairs.right], return_inverse=True)
     needed = _BYTES_PER_TWIN_CELL * len(members) * holes.shape[1] + 2 * vectors.dense.nbytes
     require_memory(needed, None, f"Merging {len(members):,} near-duplicates", "pass fewer rows")
@@ -154,4 +234,7 @@ def merged(
     result.dense[members] = changed.dense[:, :-1]
     result.own[members], result.squares[members] = changed.own, changed.squares
     extra = sparse.csr_array((changed.dense[:, -1], (members, families)), (len(holes), n_families))
-    return replace(result, stored=extra.astype(result.dense.dtype))
+    extra = extra.astype(result.dense.dtype)
+    if n_families <= max(holes.shape[1], _DENSE_FAMILIES):
+        return replace(result, dense=np.hstack([result.dense, extra.toarray()]))
+    return replace(result, stored=extra)

@@ -1,0 +1,80 @@
+"""What `fit`, `impute` and the estimators share: checking a table, and handing back its fill."""
+
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+
+from kernmend._core.errors import DataWarning, warn
+from kernmend._core.options import check_choice, check_flag, check_integer
+from kernmend._core.resources import Resources
+from kernmend._models.imputation.detection import follow_low_values
+from kernmend._models.imputation.legal import ColumnChoice, chosen_columns
+from kernmend._models.imputation.registry import IMPUTERS
+from kernmend._models.table import FitOptions, FittedTable, Missing
+from kernmend._tables.containers import is_pandas, is_polars
+from kernmend._tables.coverage import check_observed, warn_of_empty_rows
+from kernmend._tables.frames import for_all_columns, with_fills
+from kernmend._tables.kinds import TypedTable
+from kernmend._tables.times import DAY
+
+
+def fitted_table(typed: TypedTable, options: FitOptions, resources: Resources) -> FittedTable:
+    """Check the options against the table, and name what is empty in it. Nothing is fitted yet."""
+    method, reads = (
+        options.method,
+        IMPUTERS[check_choice("method", options.method, IMPUTERS)].options,
+    )
+    check_choice("missing", options.missing, get_args(Missing))
+    check_flag("standardize", options.standardize)
+    if "graphs" not in reads and any(options.graphs):
+        raise ValueError(f"method={method!r} uses no row_graph or column_graph")
+    if options.n_neighbors is not None:
+        check_integer("n_neighbors", options.n_neighbors)
+        if "n_neighbors" not in reads or all(options.graphs):
+            cause = "when both graphs are given" if all(options.graphs) else f"with {method=}"
+            warn(f"n_neighbors has no effect {cause}", UserWarning)
+    fitted = FittedTable(typed, options, resources)
+    if not typed.table.is_sparse:
+        _ = fitted.legal  # refuses bounds that leave no value
+    check_observed(typed.table)
+    typed.warn_of_empty()
+    return fitted
+
+
+def warn_of_low_holes(fitted: FittedTable) -> None:
+    """The data cannot tell why a cell is missing, so this stays the user's choice."""
+    typed = fitted.typed
+    if fitted.options.missing == "low" or typed.table.is_sparse:
+        return
+    if follow_low_values(typed.table.values[:, typed.are("real", "integer")]):
+        warn(
+            "The holes are mostly where values are low, as under a detection limit, so "
+            "these fills are likely too high. Pass missing='low' if that is their cause",
+            DataWarning,
+        )
+
+
+def filled_table(
+    fitted: FittedTable, new: TypedTable | None, columns: ColumnChoice | None, return_std: bool
+) -> Any:
+    """Return the fitted or `new` rows as they came in, with the holes of `columns` filled."""
+    typed, return_std = new or fitted.typed, check_flag("return_std", return_std)
+    wanted = chosen_columns("columns", fitted.typed, True if columns is None else columns)
+    if new is not None:
+        warn_of_empty_rows(new.table)
+    values = typed.table.values
+    mean, std = fitted.fill(new, return_std) if typed.used_holes()[:, wanted].any() else (values, 0)
+    filled = with_fills(typed, np.where(wanted, mean, values))
+    if not return_std:
+        return filled
+    std = np.where(typed.used_holes(), np.where(wanted & ~np.isnan(mean), std, np.nan), 0)
+    std[:, typed.are("time")] /= DAY
+    return filled, for_all_columns(typed, std.astype(values.dtype, copy=False))
+
+
+def detached(typed: TypedTable) -> TypedTable:
+    """Return a copy that no later change to the user's table can reach. Arrow's never change."""
+    frame, table = typed.frame, replace(typed.table, values=typed.table.values.copy())
+    frame = frame.copy() if is_pandas(frame) else frame.clone() if is_polars(frame) else frame
+    return replace(typed, table=table, frame=frame)

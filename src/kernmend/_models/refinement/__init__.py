@@ -1,0 +1,1 @@
+"""Improve the linear fill from similar rows: by kriging, local means and trees."""

@@ -1,0 +1,307 @@
+"""One table, prepared once. Every answer is read off its parts, each fitted when first needed.
+
+Outliers are set aside, and the columns are coded as real numbers. Holes under a detection limit are
+filled first, and the others by the model of the cells. Rules and legal values finish a fill.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from kernmend._core.memory import require_memory
+from kernmend._core.resources import Resources
+from kernmend._core.threads import blas_threads
+from kernmend._models.categories import Indicators, Voters
+from kernmend._models.cells import CellModel, Parts
+from kernmend._models.coding import Coding
+from kernmend._models.imputation.detection import ColumnLimits, RowLimits, fit_limits
+from kernmend._models.imputation.implied import find_rules, with_implied
+from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation, Imputer
+from kernmend._models.imputation.legal import Bound, ColumnChoice, Legal
+from kernmend._models.imputation.problem import standardised
+from kernmend._models.imputation.registry import get_imputer
+from kernmend._models.moments import Moments
+from kernmend._models.outliers import Outliers
+from kernmend._models.skew import LogScale
+from kernmend._search.graphs import Graph
+from kernmend._tables.kinds import Column, TypedTable, as_typed_table
+from kernmend._tables.scaling import with_holes_from
+from kernmend._tables.table import Table
+
+Missing = Literal["random", "low"]
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """What the user has said of a table, and the method to fill it with."""
+
+    missing: Missing = "random"
+    min_value: Bound | None = None
+    max_value: Bound | None = None
+    discrete: ColumnChoice | None = None
+    method: str = "auto"
+    standardize: bool = True
+    n_neighbors: int | None = None
+    graphs: tuple[Graph | None, Graph | None] = (None, None)
+
+
+class Prepared(NamedTuple):
+    """Rows as the model of the cells gets them. `std` is that of cells that were filled before."""
+
+    coded: np.ndarray
+    std: np.ndarray | None
+
+
+class Expected(NamedTuple):
+    """`mean` and `std` are in the table's units, with a category's likeliest level and NaN."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    coded: np.ndarray
+
+
+def numbers(table: Table) -> TypedTable:
+    """A sparse table may have millions of columns, which are not described one by one."""
+    return TypedTable(table, () if table.is_sparse else (Column(),) * table.shape[1])
+
+
+class FittedTable:
+    """Methods take `new` rows that were read like `typed`, or None for the fitted ones."""
+
+    def __init__(
+        self,
+        typed: TypedTable,
+        options: FitOptions,
+        resources: Resources,
+        parts: dict[str, Any] | None = None,
+    ) -> None:
+        self.typed, self.options, self.resources = typed, options, resources
+        self.parts = parts if isinstance(parts, Parts) else Parts(parts or {})
+
+    @property
+    def imputer(self) -> Imputer:
+        return get_imputer(self.options.method)
+
+    def derived(self, table: Table) -> "FittedTable":
+        """Return the same model for other real numbers, such as these transposed or as ranks."""
+        return FittedTable(numbers(table), FitOptions(method=self.options.method), self.resources)
+
+    @cached_property
+    def dense(self) -> "FittedTable":
+        """The same for a sparse table with all its cells."""
+        if not (table := self.typed.table).is_sparse:
+            return self
+        typed = as_typed_table(
+            table.values, implicit=table.implicit, drop_empty=True, check_input=False
+        )
+        return FittedTable(typed, self.options, self.resources)
+
+    @property
+    def sees_only_numbers(self) -> bool:
+        """Whether a model of the numbers alone, in other units, would know as much."""
+        return not self.typed.are("category", "time").any() and self.options.missing != "low"
+
+    @property
+    def is_measured(self) -> np.ndarray:
+        """Mark the columns that describe a row, and do not just name it."""
+        return np.ones(len(self.typed.used), bool)
+
+    @cached_property
+    def _graded(self) -> np.ndarray:
+        return self.typed.are("real", "integer")
+
+    def shares(self, is_refined: bool) -> dict[str, float]:
+        """Return the weight of each source of the fill."""
+        before = {} if self.limits is None else {"detection": 1.0}
+        has_holes = np.isnan(self.prepared.coded).any() or "linear" in self.parts
+        return self.cells.shares(is_refined) if has_holes else before
+
+    def with_method(self, method: str) -> "FittedTable":
+        """The forms of the model share their parts."""
+        if method == self.options.method:
+            return self
+        imputers = self.imputer, get_imputer(method)
+        is_model = all(not (each.estimate or each.is_plain) for each in imputers)
+        options = replace(self.options, method=method)
+        return FittedTable(self.typed, options, self.resources, self.parts if is_model else None)
+
+    def fit_first_parts(self) -> None:
+        """Fit what every answer for a dense table needs."""
+        if not self.typed.table.is_sparse and np.isnan(self.prepared.coded).any():
+            self.cells.fit_linear()
+
+    def fit_for_new_rows(self) -> None:
+        """Fit all that a fill needs, so that nothing is left for the first new row."""
+        values = self.typed.table.values
+        self.fill()
+        self.fill(TypedTable(Table(np.full_like(values[:1], np.nan)), tuple(self.typed.used)))
+
+    def fill(self, new: TypedTable | None = None, with_std: bool = False) -> Moments:
+        """Return the rows with legal values in their holes. NaN is a hole that stays."""
+        values, legal = (new or self.typed).table.values, self.legal
+        self.require_room(len(values), with_std)
+        if not np.isnan(values).any():
+            return Moments(values.copy(), np.zeros_like(values))
+        mean, std, coded = self.expected(new, with_std=with_std)
+        for j, indicators in self.coding.categories.items():
+            holes = np.isnan(values[:, j])
+            if isinstance(indicators, Indicators) and indicators.has_rare and holes.any():
+                mean[holes, j] = self._voted(j, indicators, coded[holes])
+        if self.imputer.reads_rows:
+            implied = with_implied(values, self.parts.fitted("rules", self._find_rules))
+            mean = with_holes_from(implied, mean)
+            std = np.where(np.isnan(implied) | np.isnan(std), std, 0) if with_std else std
+        return Moments(with_holes_from(values, legal.nearest(mean)), std)
+
+    def expected(
+        self,
+        new: TypedTable | None = None,
+        rows: slice = ALL,
+        *,
+        with_std: bool = True,
+        is_refined: bool = True,
+    ) -> Expected:
+        """Return the expected values of some `rows`. Unless `is_refined`, each has only itself."""
+        values, coding = (new or self.typed).table.values[rows], self.coding
+        coded, std = self.prepared if new is None else self._prepare(new, rows)
+        if new is None:
+            coded, std = coded[rows], None if std is None else std[rows]
+        needs_std, core = with_std or coding.logs is not None, 1.0
+        std = np.zeros(()) if std is None else std
+        if np.isnan(coded).any():
+            found = (
+                self.cells.fitted_rows(rows, needs_std, is_refined)
+                if new is None
+                else self.cells.new_rows(coded, needs_std, is_refined)
+            )
+            core = self.cells.core_share(is_refined) if coding.logs else 1.0
+            coded, std, own_std = with_holes_from(coded, found.mean), std + found.std, found.std
+        else:
+            coded, own_std = coded.copy(), np.zeros(())
+        mean, std = coding.decode(coded, std, core * own_std)
+        if mean is not coded or self.outliers is not None:
+            mean = with_holes_from(values, mean)
+        if with_std:
+            std = np.where(np.isnan(values), std, 0).astype(values.dtype, copy=False)
+        return Expected(mean, std, coded)
+
+    def require_room(self, n_rows: int, with_std: bool = False) -> None:
+        n_cells = n_rows * len((self.parts.get("coding") or Coding.of(self.typed)).owners)
+        is_dear = with_std or self.options.missing == "low"
+        needed = n_cells * (BYTES_PER_CELL if is_dear else self.imputer.bytes_per_cell)
+        what = f"Imputing {n_cells:,} cells"
+        require_memory(needed, self.resources.memory_limit, what, "pass fewer rows")
+
+    @property
+    def legal(self) -> Legal:
+        given = self.options.min_value, self.options.max_value, self.options.discrete
+        return self.parts.fitted("legal", lambda: Legal.of(self.typed, *given))
+
+    @property
+    def outliers(self) -> Outliers | None:
+        """None if the method takes the table as it stands."""
+        if self.imputer.is_plain or not self.imputer.reads_rows:
+            return None
+        values = self.typed.table.values
+        return self.parts.fitted("outliers", lambda: Outliers.fit(values, self._graded))
+
+    def without_outliers(self, values: np.ndarray) -> np.ndarray:
+        if self.outliers is None or not (marked := self.outliers.mask(values)).any():
+            return values
+        return np.where(marked, np.nan, values)
+
+    @cached_property
+    def ordinary_values(self) -> np.ndarray:
+        """The fitted rows, with holes in place of their outliers."""
+        return self.without_outliers(self.typed.table.values)
+
+    @property
+    def coding(self) -> Coding:
+        return self.parts.fitted("coding", self._fit_coding)
+
+    @property
+    def limits(self) -> ColumnLimits | RowLimits | None:
+        return self._detection[0] if self.options.missing == "low" else None
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        if self.limits is not None:
+            return Prepared(*self._detection[1:])
+        return Prepared(self.coding.encode(self.ordinary_values), None)
+
+    @cached_property
+    def cells(self) -> CellModel:
+        coding, options, (coded, std) = self.coding, self.options, self.prepared
+        if options.graphs[1] and len(coding.owners) > len(self.typed.used):
+            raise ValueError("column_graph cannot join categories of more than two levels")
+        job = Imputation(
+            coded,
+            self.parts.fitted("units", lambda: coding.units(coded, options.standardize)),
+            self.resources,
+            coding.owners if coding.categories else None,
+            options.graphs,
+            options.n_neighbors,
+            None if std is None else std > 0,
+        )
+        return CellModel(job, options.method, self.parts)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user would not expect of the fit so far."""
+        size = self.cells.smaller_window if "cells" in vars(self) else None
+        return (
+            [f"To stay within memory_limit, a kernel joins {size:,} rows at most"] if size else []
+        )
+
+    def _prepare(self, new: TypedTable, rows: slice) -> Prepared:
+        coded = self.coding.encode(self.without_outliers(new.table.values[rows]))
+        if self.limits is None:
+            return Prepared(coded, None)
+        with blas_threads(1):
+            return Prepared(*self.limits.fill(coded, self.resources.n_threads))
+
+    @property
+    def _detection(self) -> tuple[ColumnLimits | RowLimits, np.ndarray, np.ndarray]:
+        def fit() -> tuple[ColumnLimits | RowLimits, np.ndarray, np.ndarray]:
+            coded, graded = (
+                self.coding.encode(self.ordinary_values),
+                self._graded[self.coding.owners],
+            )
+            return fit_limits(coded, graded, self.resources.seed, self.resources.n_threads)
+
+        return self.parts.fitted("detection", fit)
+
+    def _fit_coding(self) -> Coding:
+        """Held-out cells cannot judge a scale for what lies below them, so "low" takes logs."""
+        coding, values, graded = Coding.of(self.typed), self.ordinary_values, self._graded
+        is_low, shares_unit = self.options.missing == "low", not self.options.standardize
+        if not (self.imputer.takes_logs or is_low):
+            return coding
+        seed, n_threads = self.resources.seed, self.resources.n_threads
+        for together in (True, False) if len(values) < graded.sum() else (shares_unit,):
+            logs = LogScale.of(values, graded, together or shares_unit, is_low)
+            if len(logs.columns) and (is_low or logs.helps(values, graded, seed, n_threads)):
+                return replace(coding, logs=logs)
+        return coding
+
+    def _find_rules(self) -> list[Any]:
+        return find_rules(self.typed.table.values, self.typed.are("category"))
+
+    def _voted(self, j: int, indicators: Indicators, coded: np.ndarray) -> np.ndarray:
+        """Return the likeliest levels of column j, the rare ones included."""
+        is_own, n_threads = self.coding.owners == j, self.resources.n_threads
+        if not self.imputer.reads_rows:
+            return indicators.likeliest(coded[:, is_own])
+
+        def points(rows: np.ndarray) -> np.ndarray:
+            return standardised(rows, self.cells.job.units)[:, ~is_own]
+
+        def fit() -> Voters:
+            whole = points(self.expected(with_std=False).coded)
+            return Voters.of(indicators, whole, self.typed.table.values[:, j])
+
+        voters = self.parts.fitted(f"voters of {j} for {self.options.method}", fit)
+        return voters.likeliest(coded[:, is_own], points(coded), n_threads)
