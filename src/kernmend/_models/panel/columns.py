@@ -64,7 +64,9 @@ class Signals:
         totals, counts = np.bincount(moments, changes), np.bincount(moments, moves)
         means = totals / np.maximum(counts, 1)
         others = (totals[moments] - changes) / np.maximum(counts[moments] - moves, 1)
-        path = np.cumsum(means)[moments] + layout.running_sum((others - means[moments]) * moves)
+        # Summed as whole numbers, so that not even rounding carries a later value back.
+        own = (((others - means[moments]) * moves).clip(-1e6, 1e6) * 2**30).astype(np.int64)
+        path = np.cumsum(means)[moments] + layout.running_sum(own) / 2**30
         return path, np.bincount(moments, seen)[moments] > seen
 
 

@@ -76,9 +76,9 @@ class Panel:
 
     def summary(self) -> str:
         keys = [f"group {self.groups}"] * bool(self.groups.keys)
-        keys += [f"time {self.time}" + ", the past only" * self.past_only] * bool(self.time)
-        count = len(self.models)
-        return f"Used {' and '.join(keys)} for {count} column{'s' * (count != 1)}"
+        keys += [f"time {self.time}"] * bool(self.time)
+        count, past = len(self.models), ", from the past only" * self.past_only
+        return f"Used {' and '.join(keys)} for {count} column{'s' * (count != 1)}{past}"
 
     def signals(self, layout: Layout, cells: np.ndarray) -> Signals:
         scores = [process.scores(cells[:, j]) for j, process in self.processes.items()]
