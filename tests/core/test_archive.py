@@ -105,7 +105,7 @@ def test_frames_and_labels_come_back_as_they_were(path):
         pd.testing.assert_index_equal(index, expected, exact=True)
 
 
-@pytest.mark.parametrize("value", [print, object(), enum.Enum("Side", "left").left, {1}, Counter()])
+@pytest.mark.parametrize("value", [print, object(), enum.Enum("Side", "left").left, Counter()])
 def test_another_kind_of_value_is_refused_and_the_old_file_kept(path, value):
     reopened("old", path)
     with pytest.raises(TypeError, match=f"{type(value).__name__} cannot be saved"):

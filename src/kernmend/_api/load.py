@@ -1,13 +1,17 @@
 """`load`."""
 
 from pathlib import Path
+from typing import Any
 
+from kernmend._api.model import TableModel
+from kernmend._core.archive import damage_as_error, is_archive, read_archive
 from kernmend._core.matrices.base import SMALL_TILE, SymmetricMatrix
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.memory import require_memory, resolve_memory_limit, within_memory_limit
 from kernmend._core.threads import resolve_threads
 from kernmend._core.types import FilePath, MemoryLimit
+from kernmend._models.saving import FORMAT, KIND, fitted_of
 from kernmend._repair.results.affinity import Affinity
 from kernmend._repair.results.loading import load_npz
 from kernmend._repair.statement.estimate import open_matrix
@@ -19,15 +23,15 @@ _BYTES_PER_CHARACTER = 6
 @within_memory_limit
 def load(
     path: FilePath, *, n_threads: int | None = None, memory_limit: MemoryLimit | None = None
-) -> Affinity:
-    """Reopen a result that `Affinity.save` wrote.
+) -> Any:
+    """Reopen a model or an affinity that its `save` wrote.
 
     Parameters
     ----------
     path : str or path
-        A .npz file keeps the most: the labels, a factor as a factor, and how the result came
-        about. A .npy file holds only the matrix. A .csv or .tsv file holds its labels too, and
-        needs the `cli` extra.
+        A model's file, or an affinity's. An affinity's .npz keeps its labels, its factor, and how
+        it came about. A .npy file holds only the matrix. A .csv or .tsv file holds the labels too,
+        and needs the `cli` extra.
     n_threads : int, optional
         For later work on the result. By default all that are available.
     memory_limit : bytes or a size such as "4GB", optional
@@ -36,13 +40,13 @@ def load(
 
     Returns
     -------
-    Affinity
-        Its `method` is "loaded" where the file does not record one. The input and the history are
-        never saved, so `distance` is None.
+    TableModel or Affinity
+        A model that another release saved is fitted again from its rows, when first used.
+        An affinity's `distance` is None, and its `method` is "loaded" if the file records none.
 
     See Also
     --------
-    Affinity.save : Write a result.
+    TableModel.save, Affinity.save : Write the files.
 
     Examples
     --------
@@ -57,6 +61,10 @@ def load(
     """
     threads, limit = resolve_threads(n_threads), resolve_memory_limit(memory_limit)
     suffix, size = Path(path).suffix.lower(), Path(path).stat().st_size
+    if is_archive(path):
+        form = read_archive(path, KIND, FORMAT, limit)
+        with damage_as_error(path, KIND):
+            return TableModel(fitted_of(form, threads, limit), form["check_input"], memory_limit)
     if suffix == ".npz":
         return load_npz(path, threads, limit)
     given = path

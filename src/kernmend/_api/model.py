@@ -10,16 +10,18 @@ from kernmend._api.fitting import detached, filled_table, fitted_table, warn_of_
 from kernmend._api.neighbors.index import DistanceName, Index, affinity_behind
 from kernmend._api.neighbors.query import DEFAULT_K, Query
 from kernmend._api.neighbors.result import Neighbors
+from kernmend._core.archive import write_archive
 from kernmend._core.errors import import_optional
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_choice
 from kernmend._core.resources import Resources
-from kernmend._core.types import Between, Frame, Implicit, MemoryLimit, TableLike
+from kernmend._core.types import Between, FilePath, Frame, Implicit, MemoryLimit, TableLike
 from kernmend._models.covariance.estimate import Shrinkage, estimate_covariance
 from kernmend._models.covariance.result import Covariance
 from kernmend._models.imputation.legal import Bound, ColumnChoice
 from kernmend._models.imputation.registry import ImputerName
 from kernmend._models.report import report_columns
+from kernmend._models.saving import FORMAT, KIND, saved_form
 from kernmend._models.table import FitOptions, FittedTable, Missing
 from kernmend._repair.results.affinity import Affinity
 from kernmend._similarity.metrics import METRICS, MetricName
@@ -231,6 +233,16 @@ class TableModel:
             return import_optional("polars", "cli").DataFrame({"column": labels} | columns)
         frame = import_optional("pandas", "cli").DataFrame(columns, index=labels)
         return frame if frame.index.nlevels > 1 else frame.rename_axis("column")
+
+    @within_memory_limit
+    def save(self, path: FilePath) -> None:
+        """Write the model to a .npz file, which `kernmend.load` opens. It holds the fitted rows.
+
+        What new rows need is fitted first. The file has no pickle, and later releases open it.
+        """
+        if not self._fitted.typed.table.is_sparse:
+            self._fitted.fit_for_new_rows()
+        write_archive(path, KIND, FORMAT, saved_form(self._fitted, self.check_input))
 
     def __repr__(self) -> str:
         typed = self._fitted.typed

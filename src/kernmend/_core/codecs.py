@@ -188,6 +188,7 @@ def _bytes(value: bytes) -> tuple[np.ndarray]:
 CODECS = {
     "tuple": Codec("builtins.tuple", iter, lambda *parts: parts),
     "list": Codec("builtins.list", iter, lambda *parts: list(parts)),
+    "set": Codec("builtins.set", iter, lambda *parts: set(parts)),
     "dict": Codec("builtins.dict", lambda d: d.items(), lambda *pairs: dict(pairs)),
     "scalar": Codec("numpy.generic", lambda x: (np.asarray(x),), lambda array: array[()]),
     "masked": Codec(

@@ -1,7 +1,6 @@
 """Fit a released estimator again, on the rows that its state tells of."""
 
 import sys
-import warnings
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +9,6 @@ from scipy import sparse
 
 from kernmend._released.results import Record, compared_rows
 from kernmend._similarity.preparation import Scaling
-from kernmend._tables.scaling import Units
 from kernmend._tables.times import time_like
 
 # What an estimator answers for its training rows, and how it knows them.
@@ -20,26 +18,14 @@ _ANSWERS = "_positions", "_keys", "_indices", "_distances"
 def migrate(estimator: Any, state: dict[str, Any]) -> None:
     """Fit `estimator`, which has default parameters, and give it the public part of `state`."""
     if "_training_rows" in state:  # a biclustering holds no model
-        vars(estimator).update(state, _units=Units(state["_units"].centre, state["_units"].spread))
+        vars(estimator).update(state, _units=(state["_units"].centre, state["_units"].spread))
         return
-    parameters = {name: state.get(name, value) for name, value in estimator.get_params().items()}
     rows, scaling = _training_rows(state), state.get("_scaling")
-    # The rows were accepted once, and warned of.
-    lenient = {"check_input": False, "memory_limit": None, "gamma": state.get("gamma_")}
-    lenient |= {"standardize": False} if scaling else {}
-    estimator.set_params(**parameters | {n: lenient[n] for n in lenient.keys() & parameters})
-    with warnings.catch_warnings(action="ignore"):
-        estimator.fit(rows)
-        if "cluster_centers_" in state:  # the clusters keep their numbers
-            points, labels = np.asarray(estimator.transform(rows)), state["labels_"]
-            centres = [points[labels == label].mean(axis=0) for label in range(labels.max() + 1)]
-            state = state | {"cluster_centers_": np.array(centres)}
+    estimator._refit(rows, state, **{"standardize": False} if scaling else {})
+    vars(estimator).update({name: state[name] for name in _ANSWERS if name in state})
     if scaling:
         estimator._scaling = Scaling(scaling.centre, scaling.scale)
-    for name, value in (state | parameters).items():
-        is_public = not name.startswith("_") or name.startswith(("_sklearn", "_metadata"))
-        if (is_public or name in _ANSWERS) and not isinstance(value, Record):
-            setattr(estimator, name, value)
+        estimator._training = rows if state["metric"] == "gower" else _in_units(rows, scaling)
 
 
 def _training_rows(state: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any, NamedTuple
 
 from kernmend._api.compare.result import Comparison, Score
+from kernmend._api.model import TableModel
 from kernmend._api.neighbors import Neighbors
 from kernmend._coclustering.distances import Fills
 from kernmend._coclustering.multiscale import Multiscale
@@ -12,9 +13,11 @@ from kernmend._coclustering.nearest import SweptTable
 from kernmend._coclustering.result import CoClustering
 from kernmend._coclustering.sweep import Scale
 from kernmend._coclustering.trace import ObjectiveStep
+from kernmend._core.memory import resolve_memory_limit
 from kernmend._core.progress import Step
 from kernmend._core.threads import resolve_threads
 from kernmend._models.covariance.result import Covariance
+from kernmend._models.saving import fitted_of, saved_form
 from kernmend._repair.diagnosis import Diagnosis
 from kernmend._repair.results.affinity import Affinity, Change
 from kernmend._search.graphs import Graph
@@ -95,6 +98,16 @@ def _build_comparison(form: Plain) -> Comparison:
     return result
 
 
+def _describe_model(model: TableModel) -> Plain:
+    limits = {"n_threads": model._fitted.resources.n_threads, "memory_limit": model.memory_limit}
+    return saved_form(model._fitted, model.check_input) | limits
+
+
+def _build_model(form: Plain) -> TableModel:
+    limits = resolve_threads(form["n_threads"]), resolve_memory_limit(form["memory_limit"])
+    return TableModel(fitted_of(form, *limits), form["check_input"], form["memory_limit"])
+
+
 _DATACLASSES = {
     "Choice": Choice,
     "CoClustering": CoClustering,
@@ -111,4 +124,5 @@ FORMS = {kind: _by_fields(cls) for kind, cls in _DATACLASSES.items()} | {
     "Change": Form(Change, Change._asdict, lambda form: Change(**form)),
     "Comparison": Form(Comparison, vars, _build_comparison),
     "Multiscale": Form(Multiscale, _describe_multiscale, _build_multiscale),
+    "TableModel": Form(TableModel, _describe_model, _build_model),
 }

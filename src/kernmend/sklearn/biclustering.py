@@ -103,8 +103,8 @@ class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin,
         self.column_labels_ = np.array(result.column_labels)
         self.smooth_, self.objective_ = np.array(result.smooth), result.objective
         self.gap_, self.converged_, self.n_iter_ = result.gap, result.converged, result.n_iter
-        self._units = Units.of(table.values)
-        self._training_rows = self._units.remove(table.values)
+        units = Units.of(table.values)
+        self._units, self._training_rows = (units.centre, units.spread), units.remove(table.values)
         return self
 
     def _members(self, axis: int) -> np.ndarray:
@@ -125,7 +125,7 @@ class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin,
     def _nearest_rows(self, X: TableLike) -> np.ndarray:
         table = checked_table(self, X, reset=False)
         require_complete(table)
-        points, known = self._units.remove(table.values), self._training_rows
+        points, known = Units(*self._units).remove(table.values), self._training_rows
         n_threads = resolve_threads(self.n_threads)
         with blas_threads(1):
             return np.concatenate(

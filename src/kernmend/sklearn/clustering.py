@@ -78,6 +78,8 @@ class MultiscaleClustering(
     array([0, 1, 2])
     """
 
+    _keeps_rows = True
+
     def __init__(
         self,
         n_clusters: int = 2,

@@ -20,6 +20,7 @@ from kernmend.sklearn.validation import checked_table, checked_typed_table
 class ComparesRows(StoredEstimator):
     """Reads each table with the column kinds and the units of the training table."""
 
+    _keeps_rows = True
     implicit: str
     standardize: bool
     check_input: bool

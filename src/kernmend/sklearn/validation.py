@@ -12,6 +12,7 @@ from kernmend._tables.containers import is_arrow
 from kernmend._tables.kinds import Column, TypedTable, as_typed_table
 from kernmend._tables.labelled import unwrapped
 from kernmend._tables.table import Table, as_table, ends_of
+from kernmend.sklearn.stored import StoredEstimator
 
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
 
@@ -24,7 +25,7 @@ def unfitted_on_failure(fit: _Fit) -> _Fit:
         try:
             return fit(self, *arguments, **options)
         except BaseException:
-            for name in [name for name in vars(self) if name.endswith("_")]:
+            for name in [name for name in vars(self) if name.endswith("_") or name == "_training"]:
                 delattr(self, name)
             raise
 
@@ -81,4 +82,6 @@ def _checked(
     if not is_compared:
         shaped = X if shape else np.empty((0, len(typed.columns) or typed.table.shape[1]))
         validate_data(estimator, shaped, reset=reset, skip_check_array=True)
+    if reset and isinstance(estimator, StoredEstimator):
+        estimator._note_rows(X)
     return typed
