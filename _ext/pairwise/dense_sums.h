@@ -70,7 +70,7 @@ KM_KERNEL(void, TYPED(prepare_row),
         for (int k = 0; k < n; k++) {
             real value = (cells[k] - centres[k]) * scale - shift;
             /* What is not zero must not underflow to it, because a zero norm is taken as exact. */
-            value = (value < least) & (value > -least) & (cells[k] != 0) ? least : value;
+            value = ((value < least) & (value > -least) & (cells[k] != 0)) ? least : value;
             values[k] = cells[k] == cells[k] ? value : 0;
         }
         for (int k = n; k < KM_WORD; k++) values[k] = 0;

@@ -3,6 +3,7 @@
 import numpy as np
 
 cimport dispatch  # no-cython-lint
+from aligned cimport aligned_zeros
 from cython cimport floating
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, uint8_t, uint32_t
@@ -12,7 +13,9 @@ from pair_formulas cimport INNER, Rule, check_code, needs_count
 cdef extern from "popcount.h" nogil:
     enum:
         PANEL "KM_PANEL"
-    void count_row "KM_BEST(count_row)"(const uint32_t*, Py_ssize_t, const uint8_t*, int32_t*)
+    void count_listed "KM_BEST(count_listed)"(
+        const uint32_t*, const Py_ssize_t*, Py_ssize_t, const uint8_t*, int32_t*
+    )
     void transpose_counts "KM_BEST(transpose_counts)"(const int32_t*, int32_t*)
 
 
@@ -26,6 +29,10 @@ cdef extern from "count_formulas.h" nogil:
 
 
 PANEL_ROWS = PANEL
+
+
+def blank_panels(n_panels, n_nibbles):
+    return aligned_zeros((n_panels, n_nibbles, PANEL_ROWS), np.uint8)
 
 
 cdef struct Bits:
@@ -53,14 +60,10 @@ cdef inline void count_rows(
     const Bits* packed, Py_ssize_t panel, int32_t* counts,
 ) noexcept nogil:
     """Count rows start:stop of `listed`, which lie in one panel, against a panel of `packed`."""
-    cdef Py_ssize_t i
-    for i in range(start, stop):
-        count_row(
-            listed.entries + listed.starts[i],
-            listed.starts[i + 1] - listed.starts[i],
-            packed.panels + panel * packed.panel_size,
-            counts + i % PANEL * PANEL,
-        )
+    count_listed(
+        listed.entries, listed.starts + start, stop - start,
+        packed.panels + panel * packed.panel_size, counts + start % PANEL * PANEL,
+    )
 
 
 cdef void fill_block(

@@ -86,13 +86,17 @@ static KM_INLINE void km_run(const uint32_t *entries, km_index length, const uin
 }
 #endif
 
-/* counts[c] = popcount(the listed row AND row c of the panel). */
-KM_KERNEL(void, count_row,
-          (const uint32_t *entries, km_index length, const uint8_t *panel, int32_t *counts))
+/* counts[i][c] = popcount(row i AND row c of the panel), for n rows that `starts` delimits. */
+KM_KERNEL(void, count_listed,
+          (const uint32_t *entries, const km_index *starts, km_index n, const uint8_t *panel,
+           int32_t *counts))
 {
-    km_run(entries, KM_MIN(length, KM_RUN), panel, 1, counts);
-    for (km_index e = KM_RUN; e < length; e += KM_RUN)
-        km_run(entries + e, KM_MIN(length - e, KM_RUN), panel, 0, counts);
+    for (km_index i = 0; i < n; i++, counts += KM_PANEL) {
+        const km_index start = starts[i], stop = starts[i + 1];
+        km_run(entries + start, KM_MIN(stop - start, KM_RUN), panel, 1, counts);
+        for (km_index e = start + KM_RUN; e < stop; e += KM_RUN)
+            km_run(entries + e, KM_MIN(stop - e, KM_RUN), panel, 0, counts);
+    }
 }
 
 /* Transpose KM_PANEL x KM_PANEL counts. */

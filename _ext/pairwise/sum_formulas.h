@@ -6,8 +6,8 @@
 static KM_INLINE double quick_cosine(double xy, double xx, double yy, double tiny)
 {
     double value = km_within_one(xy / sqrt(xx * yy));
-    value = (xx >= tiny) & (yy >= tiny) ? value : INFINITY;
-    return (xx == 0) | (yy == 0) ? NAN : value;
+    value = ((xx >= tiny) & (yy >= tiny)) ? value : INFINITY;
+    return ((xx == 0) | (yy == 0)) ? NAN : value;
 }
 
 #define KM_TEMPLATE "sum_formulas.h"
@@ -42,10 +42,10 @@ KM_KERNEL(int, TYPED(finish_sums),
             const double share = 1 / (double)count[c], a = x[c], b = y[c], aa = xx[c], bb = yy[c];
             const double x_spread = aa - a * a * share, y_spread = bb - b * b * share;
             double value = quick_cosine(xy[c] - a * b * share, x_spread, y_spread, rule.tiny);
-            value = (x_spread > rule.cancellation * aa) & (y_spread > rule.cancellation * bb)
+            value = ((x_spread > rule.cancellation * aa) & (y_spread > rule.cancellation * bb))
                         ? value
                         : INFINITY;
-            out[c] = (real)(((double)count[c] < 2) | (aa == 0) | (bb == 0) ? NAN : value);
+            out[c] = (real)((((double)count[c] < 2) | (aa == 0) | (bb == 0)) ? NAN : value);
         }
     if (km_needs_count(&rule))
         for (km_index c = 0; c < n; c++) out[c] = count[c] < rule.min_overlap ? (real)NAN : out[c];

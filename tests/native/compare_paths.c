@@ -23,7 +23,8 @@ static int counts(void)
     for (int i = 0; i < P * KM_PANEL; i++) panel[i] = i % KM_PANEL ? rand() % 16 : 15;
     for (int row = 0; row < KM_PANEL; row++) {
         for (int e = 0; e < P; e++) entries[e] = e * KM_PANEL + (row ? rand() % 16 : 15);
-        KM_BEST(count_row)(entries, P - row, panel, by_row + row * KM_PANEL);
+        const km_index starts[] = {row, P};
+        KM_BEST(count_listed)(entries, starts, 1, panel, by_row + row * KM_PANEL);
     }
     KM_BEST(transpose_counts)(by_row, by_column);
     for (int i = 0; i < KM_PANEL * KM_PANEL; i++) results[i] = by_column[i];

@@ -4,6 +4,7 @@ import numpy as np
 
 PANEL_ROWS: int
 
+def blank_panels(n_panels: int, n_nibbles: int) -> np.ndarray: ...
 def fill_tile(
     rule: dict[str, float],
     ones: Any,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmend._ext import pairwise_bits
-from kernmend._ext.pairwise_bits import PANEL_ROWS
+from kernmend._ext.pairwise_bits import PANEL_ROWS, blank_panels
 from kernmend._similarity.metrics import Code
 from kernmend._similarity.rule import Rule
 from kernmend._tables import cells
@@ -90,8 +90,8 @@ class BinaryKernel:
     def __init__(self, table: Table, rule: Rule) -> None:
         self.shape, self.dtype, self.rule = table.shape, table.values.dtype, rule.for_kernel(table)
         n, n_features = table.shape
-        layout = -(-n // PANEL_ROWS), 2 * -(-n_features // 8), PANEL_ROWS
-        ones, seen = np.zeros(layout, np.uint8), np.zeros(layout, np.uint8)
+        layout = -(-n // PANEL_ROWS), 2 * -(-n_features // 8)
+        ones, seen = blank_panels(*layout), blank_panels(*layout)
         for rows in cells.row_chunks(n, n_features, PANEL_ROWS):
             values, first = cells.dense_rows(table, rows), rows.start // PANEL_ROWS
             _pack(values == 1, ones[first:])
