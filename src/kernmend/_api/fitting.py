@@ -11,9 +11,11 @@ from kernmend._core.resources import Resources
 from kernmend._models.imputation.detection import follow_low_values
 from kernmend._models.imputation.legal import ColumnChoice, chosen_columns
 from kernmend._models.imputation.registry import IMPUTERS
+from kernmend._models.panel.search import is_named
 from kernmend._models.table import FitOptions, FittedTable, Missing
+from kernmend._tables.cells import observed_counts
 from kernmend._tables.containers import is_pandas, is_polars
-from kernmend._tables.coverage import check_observed, warn_of_empty_rows
+from kernmend._tables.coverage import Coverage, warn_of_gaps
 from kernmend._tables.frames import for_all_columns, with_fills
 from kernmend._tables.kinds import TypedTable
 from kernmend._tables.times import DAY
@@ -37,9 +39,34 @@ def fitted_table(typed: TypedTable, options: FitOptions, resources: Resources) -
     fitted = FittedTable(typed, options, resources)
     if not typed.table.is_sparse:
         _ = fitted.legal  # refuses bounds that leave no value
-    check_observed(typed.table)
+    if (
+        check_flag("past_only", options.past_only)
+        or is_named(options.group)
+        or is_named(options.time)
+    ):
+        if fitted.imputer.estimate or fitted.imputer.is_plain or options.missing == "low":
+            cause = "missing='low'" if options.missing == "low" else f"{method=}"
+            raise ValueError(f"{cause} uses no group, time or past_only")
+        _ = fitted.dense.panel  # refuses keys that cannot serve
+    coverage = Coverage.of(typed.table)
+    if len(coverage.empty_rows) == typed.table.shape[0]:
+        raise ValueError("every cell of X is missing")
+    warn_of_gaps(typed.table, _without_placed_rows(coverage, fitted))
     typed.warn_of_empty()
     return fitted
+
+
+def _without_placed_rows(coverage: Coverage, fitted: FittedTable) -> Coverage:
+    """A gap in a series whose keys are in the index is a row with nothing in it, and no mistake."""
+    if len(coverage.empty_rows) and fitted.panel is not None and fitted.panel.is_indexed:
+        return replace(coverage, empty_rows=coverage.empty_rows[:0])
+    return coverage
+
+
+def warn_of_unplaced_rows(new: TypedTable, fitted: FittedTable) -> None:
+    """A column may well be empty in a few new rows, so only rows are reported."""
+    coverage = Coverage(False, np.flatnonzero(observed_counts(new.table) == 0))
+    warn_of_gaps(new.table, _without_placed_rows(coverage, fitted))
 
 
 def warn_of_low_holes(fitted: FittedTable) -> None:
@@ -62,7 +89,7 @@ def filled_table(
     typed, return_std = new or fitted.typed, check_flag("return_std", return_std)
     wanted = chosen_columns("columns", fitted.typed, True if columns is None else columns)
     if new is not None:
-        warn_of_empty_rows(new.table)
+        warn_of_unplaced_rows(new, fitted)
     values = typed.table.values
     mean, std = fitted.fill(new, return_std) if typed.used_holes()[:, wanted].any() else (values, 0)
     filled = with_fills(typed, np.where(wanted, mean, values))

@@ -10,6 +10,7 @@ from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
 from kernmend._models.imputation.legal import Bound, ColumnChoice
 from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.panel.search import KeyChoice
 from kernmend._models.table import FitOptions, Missing
 from kernmend._search.graphs import given_graphs
 from kernmend._tables.kinds import as_typed_table
@@ -20,6 +21,9 @@ def impute(
     X: TableLike,
     method: ImputerName = "auto",
     *,
+    group: KeyChoice = "auto",
+    time: KeyChoice = "auto",
+    past_only: bool = False,
     columns: ColumnChoice | None = None,
     min_value: Bound | None = None,
     max_value: Bound | None = None,
@@ -52,6 +56,11 @@ def impute(
         "kriging" is that without the trees. "idw" and "pyramid" smooth with multi-scale distances.
         "graph" is low-rank completion on graphs. "em" is the conditional mean of a Gaussian. "knn"
         is the median of the nearest rows. "mean", "mode" and "zero" give each column one value.
+    group, time : label or None, default "auto"
+        The column or index level that says whose a row is (or a list of them), and the one that
+        says when. "auto" looks for them, and uses them where held-out cells gain.
+    past_only : bool, default False
+        Fill no cell from a later time.
     columns : list, optional
         The only columns to fill: labels, positions from 0 or a mask. The others still inform them.
     min_value, max_value : float, sequence or dict, optional
@@ -90,7 +99,8 @@ def impute(
     -------
     filled : array or frame
         A copy with the labels and column types of X. Observed cells are unchanged, and so are
-        columns that are empty, or look like IDs or free text.
+        columns that are empty, or look like IDs or free text. A cell that does not apply, or a
+        name whose owner is unknown, stays empty.
     std : array or frame
         Only with `return_std`. The standard deviation of each fill's error: 0 in an observed cell,
         in days for a date, and NaN for a filled category and throughout an unused column.
@@ -110,7 +120,8 @@ def impute(
     -----
     A real number is filled with its expected value, so the fills vary less than the cells that
     they replace. A category gets its most likely level. Heavily skewed columns are modelled as
-    logarithms where that predicts held-out cells better.
+    logarithms where that predicts held-out cells better. Fills keep the sums and orders that all
+    observed rows keep.
 
     References
     ----------
@@ -135,7 +146,17 @@ def impute(
     )
     graphs = given_graphs(typed.table, row_graph, column_graph)
     options = FitOptions(
-        missing, min_value, max_value, discrete, method, standardize, n_neighbors, graphs
+        missing,
+        min_value,
+        max_value,
+        discrete,
+        method,
+        standardize,
+        n_neighbors,
+        graphs,
+        group=group,
+        time=time,
+        past_only=past_only,
     )
     fitted = fitted_table(typed, options, resources)
     warn_of_low_holes(fitted)

@@ -20,6 +20,7 @@ from kernmend._models.covariance.estimate import Shrinkage, estimate_covariance
 from kernmend._models.covariance.result import Covariance
 from kernmend._models.imputation.legal import Bound, ColumnChoice
 from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.panel.search import KeyChoice
 from kernmend._models.report import report_columns
 from kernmend._models.saving import FORMAT, KIND, saved_form
 from kernmend._models.table import FitOptions, FittedTable, Missing
@@ -33,6 +34,9 @@ from kernmend._tables.kinds import TypedTable, as_typed_table
 def fit(
     X: TableLike,
     *,
+    group: KeyChoice = "auto",
+    time: KeyChoice = "auto",
+    past_only: bool = False,
     missing: Missing = "random",
     min_value: Bound | None = None,
     max_value: Bound | None = None,
@@ -50,6 +54,11 @@ def fit(
     ----------
     X : array, frame or sparse matrix of shape (n, p)
         NaN, None or null is a missing cell. A frame may also hold text, categories and dates.
+    group, time : label or None, default "auto"
+        The column or index level that says whose a row is (or a list of them), and the one that
+        says when. "auto" looks for them, and uses them where held-out cells gain.
+    past_only : bool, default False
+        Fill no cell from a later time.
     missing : {"random", "low"}, default "random"
         "low" says that cells are more often missing where they are small.
     min_value, max_value : float, sequence or dict, optional
@@ -89,7 +98,11 @@ def fit(
         X, implicit=implicit, keep_sparse=True, drop_empty=True, check_input=check_input
     )
     fitted = fitted_table(
-        detached(typed), FitOptions(missing, min_value, max_value, discrete), resources
+        detached(typed),
+        FitOptions(
+            missing, min_value, max_value, discrete, group=group, time=time, past_only=past_only
+        ),
+        resources,
     )
     warn_of_low_holes(fitted)
     fitted.fit_first_parts()

@@ -10,3 +10,12 @@ class Moments(NamedTuple):
 
     mean: np.ndarray
     std: np.ndarray
+
+
+def blended(first: Moments, second: Moments) -> Moments:
+    """Weigh two estimates whose errors are related, so that the surer counts for more than its
+    precision."""
+    size = np.maximum(np.maximum(first.std, second.std), np.finfo(float).tiny)
+    own, other = (first.std / size) ** 4, (second.std / size) ** 4
+    share = own / np.maximum(own + other, 1)
+    return Moments(*(x + share * (y - x) for x, y in zip(first, second, strict=True)))

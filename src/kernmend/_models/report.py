@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from kernmend._models.panel.keys import Key
 from kernmend._models.table import FittedTable
 from kernmend._tables.scaling import observed_means
 from kernmend._tables.times import DAY
 
-_NAMED_CELLS = 3
+_NAMED_CELLS, _NAMED_RULES = 3, 8
 
 
 def report_columns(fitted: FittedTable) -> dict[str, Any]:
@@ -47,6 +48,8 @@ def held_out_errors(fitted: FittedTable) -> np.ndarray:
         with np.errstate(invalid="ignore", divide="ignore"):
             sizes = np.hypot.reduce(gaps, axis=0, initial=0) / np.sqrt(counts)
             errors.append(np.where(is_category, np.count_nonzero(gaps, axis=0) / counts, sizes))
+    for j, error in fitted.panel.errors.items() if fitted.panel else ():
+        errors[0][j] = error
     return np.array(errors) / np.where(typed.are("time"), DAY, 1)
 
 
@@ -67,4 +70,27 @@ def findings(fitted: FittedTable) -> list[list[str]]:
     if (std := fitted.prepared.std) is not None and fitted.limits is not None:
         for j in np.unique(fitted.coding.owners[std.any(axis=0)]):
             found[j].append("holes are low values")
+    for j, sentences in structure_findings(fitted).items():
+        found[j] += sentences
+    return found
+
+
+def structure_summary(fitted: FittedTable) -> list[str]:
+    """Return a line on the group and the time, and one for each column with holes and rules."""
+    typed, lines = fitted.typed, {}
+    holed = typed.used_holes().any(axis=0)
+    for j, sentences in fitted.rules.findings(typed).items() if fitted.rules else ():
+        name = Key(typed.positions[j], typed.used[j].name)
+        lines |= {s if " = " in s else f"{name}: {s}": None for s in sentences if holed[j]}
+    rules = [f"Rule: {line}" for line in lines]
+    if len(rules) > _NAMED_RULES:
+        rules[_NAMED_RULES:] = [f"Further rules: {len(rules) - _NAMED_RULES:,}"]
+    return [fitted.panel.summary(), *rules] if fitted.panel else rules
+
+
+def structure_findings(fitted: FittedTable) -> dict[int, list[str]]:
+    """Say which columns follow a group or a time, and which rules they keep."""
+    found = {j: [note] for j, note in fitted.panel.findings().items()} if fitted.panel else {}
+    for j, sentences in fitted.rules.findings(fitted.typed).items() if fitted.rules else ():
+        found[j] = found.get(j, []) + sentences
     return found

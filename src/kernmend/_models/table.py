@@ -1,7 +1,8 @@
 """One table, prepared once. Every answer is read off its parts, each fitted when first needed.
 
-Outliers are set aside, and the columns are coded as real numbers. Holes under a detection limit are
-filled first, and the others by the model of the cells. Rules and legal values finish a fill.
+Outliers are set aside. Holes are filled by the panel, which knows of groups and time, or as values
+under a detection limit; the others by the model of the cells, for which the columns are coded as
+real numbers. Rules and legal values finish a fill.
 """
 
 from dataclasses import dataclass, replace
@@ -17,13 +18,16 @@ from kernmend._models.categories import Indicators, Voters
 from kernmend._models.cells import CellModel, Parts
 from kernmend._models.coding import Coding
 from kernmend._models.imputation.detection import ColumnLimits, RowLimits, fit_limits
-from kernmend._models.imputation.implied import find_rules, with_implied
 from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation, Imputer
 from kernmend._models.imputation.legal import Bound, ColumnChoice, Legal
 from kernmend._models.imputation.problem import standardised
 from kernmend._models.imputation.registry import get_imputer
-from kernmend._models.moments import Moments
+from kernmend._models.moments import Moments, blended
 from kernmend._models.outliers import Outliers
+from kernmend._models.panel.fitting import fit_panel
+from kernmend._models.panel.model import Panel
+from kernmend._models.panel.search import KeyChoice, is_named
+from kernmend._models.rules.model import Rules, find_rules
 from kernmend._models.skew import LogScale
 from kernmend._search.graphs import Graph
 from kernmend._tables.kinds import Column, TypedTable, as_typed_table
@@ -46,6 +50,9 @@ class FitOptions:
     standardize: bool = True
     n_neighbors: int | None = None
     graphs: tuple[Graph | None, Graph | None] = (None, None)
+    group: KeyChoice = "auto"
+    time: KeyChoice = "auto"
+    past_only: bool = False
 
 
 class Prepared(NamedTuple):
@@ -80,6 +87,7 @@ class FittedTable:
     ) -> None:
         self.typed, self.options, self.resources = typed, options, resources
         self.parts = parts if isinstance(parts, Parts) else Parts(parts or {})
+        self._last_served: tuple[TypedTable | None, Moments] | None = None
 
     @property
     def imputer(self) -> Imputer:
@@ -87,7 +95,8 @@ class FittedTable:
 
     def derived(self, table: Table) -> "FittedTable":
         """Return the same model for other real numbers, such as these transposed or as ranks."""
-        return FittedTable(numbers(table), FitOptions(method=self.options.method), self.resources)
+        options = FitOptions(method=self.options.method, group=None, time=None)
+        return FittedTable(numbers(table), options, self.resources)
 
     @cached_property
     def dense(self) -> "FittedTable":
@@ -102,12 +111,18 @@ class FittedTable:
     @property
     def sees_only_numbers(self) -> bool:
         """Whether a model of the numbers alone, in other units, would know as much."""
-        return not self.typed.are("category", "time").any() and self.options.missing != "low"
+        is_plain = not self.typed.are("category", "time").any() and self.options.missing != "low"
+        return is_plain and self.panel is None
 
     @property
     def is_measured(self) -> np.ndarray:
         """Mark the columns that describe a row, and do not just name it."""
-        return np.ones(len(self.typed.used), bool)
+        is_measured, options = np.ones(len(self.typed.used), bool), self.options
+        if self.panel is not None:
+            keys = [*self.panel.groups.keys] * is_named(options.group)
+            keys += [self.panel.time] if self.panel.time and is_named(options.time) else []
+            is_measured[[j for key in keys if (j := key.column(self.typed)) is not None]] = False
+        return is_measured
 
     @cached_property
     def _graded(self) -> np.ndarray:
@@ -116,6 +131,8 @@ class FittedTable:
     def shares(self, is_refined: bool) -> dict[str, float]:
         """Return the weight of each source of the fill."""
         before = {} if self.limits is None else {"detection": 1.0}
+        if self.panel is not None and "linear" not in self.parts:
+            return {"panel": 1.0}
         has_holes = np.isnan(self.prepared.coded).any() or "linear" in self.parts
         return self.cells.shares(is_refined) if has_holes else before
 
@@ -130,31 +147,49 @@ class FittedTable:
 
     def fit_first_parts(self) -> None:
         """Fit what every answer for a dense table needs."""
-        if not self.typed.table.is_sparse and np.isnan(self.prepared.coded).any():
+        if self.typed.table.is_sparse or self.panel is not None:
+            return
+        if np.isnan(self.prepared.coded).any():
             self.cells.fit_linear()
 
     def fit_for_new_rows(self) -> None:
         """Fit all that a fill needs, so that nothing is left for the first new row."""
         values = self.typed.table.values
         self.fill()
-        self.fill(TypedTable(Table(np.full_like(values[:1], np.nan)), tuple(self.typed.used)))
+        blank = TypedTable(Table(np.full_like(values[:1], np.nan)), tuple(self.typed.used))
+        self._with_votes(blank, self._from_cells(blank, ALL, bool(self.rules), True), False)
 
-    def fill(self, new: TypedTable | None = None, with_std: bool = False) -> Moments:
-        """Return the rows with legal values in their holes. NaN is a hole that stays."""
+    def fill(
+        self, new: TypedTable | None = None, with_std: bool = False, all_numbers: bool = False
+    ) -> Moments:
+        """Return the rows with legal values in their holes.
+
+        NaN is a hole that a rule leaves empty, as it does with no number if `all_numbers`.
+        """
         values, legal = (new or self.typed).table.values, self.legal
         self.require_room(len(values), with_std)
         if not np.isnan(values).any():
             return Moments(values.copy(), np.zeros_like(values))
-        mean, std, coded = self.expected(new, with_std=with_std)
-        for j, indicators in self.coding.categories.items():
-            holes = np.isnan(values[:, j])
-            if isinstance(indicators, Indicators) and indicators.has_rare and holes.any():
-                mean[holes, j] = self._voted(j, indicators, coded[holes])
-        if self.imputer.reads_rows:
-            implied = with_implied(values, self.parts.fitted("rules", self._find_rules))
-            mean = with_holes_from(implied, mean)
-            std = np.where(np.isnan(implied) | np.isnan(std), std, 0) if with_std else std
-        return Moments(with_holes_from(values, legal.nearest(mean)), std)
+        rules = self.rules
+        with_std = with_std or bool(rules and (rules.relations or rules.orders))
+        expected = self.expected(new, with_std=with_std)
+        is_served = self.panel is not None and ~np.isnan(self._served(new).mean)
+        mean, std = self._with_votes(new, expected, is_served), expected.std
+        if not rules:
+            return Moments(with_holes_from(values, legal.nearest(mean)), std)
+        implied = self.implied(new)
+        mean, std = rules.keep(implied, mean, np.broadcast_to(std, mean.shape), legal)
+        mean[rules.empty(implied) & (self.typed.are("category", "time") | (not all_numbers))] = (
+            np.nan
+        )
+        return Moments(with_holes_from(values, mean), std)
+
+    def implied(self, new: TypedTable | None = None) -> np.ndarray:
+        """Return the rows with the holes filled that other cells decide."""
+        typed, times = new or self.typed, None
+        if self.panel is not None and self.panel.past_only:
+            times = self.panel.times if new is None else self.panel.clock(new)
+        return self.rules.implied(typed, times) if self.rules else typed.table.values
 
     def expected(
         self,
@@ -165,6 +200,41 @@ class FittedTable:
         is_refined: bool = True,
     ) -> Expected:
         """Return the expected values of some `rows`. Unless `is_refined`, each has only itself."""
+        if (panel := self.panel) is None:
+            return self._from_cells(new, rows, with_std, is_refined)
+        typed = new or self.typed
+        values, (mean, std) = typed.table.values[rows], (x[rows] for x in self._served(new))
+        holes = np.isnan(values)
+        mean, std = np.where(holes, mean, values), np.where(holes, std, 0)
+        contested = holes & np.isin(np.arange(holes.shape[1]), panel.contested)
+        if (left := np.isnan(mean)).any() or contested.any():
+            if panel.past_only:  # Neither its group nor similar rows may tell of later times.
+                new, is_refined = panel.without_keys(typed), False
+            other = self._from_cells(new, rows, True, is_refined)
+            mean, std = (np.where(left, y, x) for x, y in ((mean, other.mean), (std, other.std)))
+            at = contested & ~left
+            mean[at], std[at] = blended(
+                Moments(mean[at], std[at]), Moments(other.mean[at], other.std[at])
+            )
+            coded = np.where(left[:, self.coding.owners], other.coded, self.coding.encode(mean))
+        else:
+            coded = self.coding.encode(mean).copy()
+        return Expected(mean.astype(values.dtype), std.astype(values.dtype), coded)
+
+    def _served(self, new: TypedTable | None) -> Moments:
+        """Return the panel's fills of all these rows, which callers ask for piece by piece."""
+        if (last := self._last_served) is None or last[0] is not new:
+            assert self.panel is not None
+            values = None if new is None else self.without_outliers(new.table.values)
+            with blas_threads(1):
+                mean, variance = self.panel.predict(new, values)
+            std = np.where(self.typed.are("category"), np.nan, np.sqrt(variance))
+            last = self._last_served = new, Moments(mean, std)
+        return last[1]
+
+    def _from_cells(
+        self, new: TypedTable | None, rows: slice, with_std: bool, is_refined: bool
+    ) -> Expected:
         values, coding = (new or self.typed).table.values[rows], self.coding
         coded, std = self.prepared if new is None else self._prepare(new, rows)
         if new is None:
@@ -207,6 +277,32 @@ class FittedTable:
             return None
         values = self.typed.table.values
         return self.parts.fitted("outliers", lambda: Outliers.fit(values, self._graded))
+
+    @property
+    def panel(self) -> Panel | None:
+        """None if no column gains by a group or a time, or the method takes no notice of them."""
+        options, imputer = self.options, self.imputer
+        if (
+            imputer.estimate
+            or imputer.is_plain
+            or options.missing == "low"
+            or self.typed.table.is_sparse
+        ):
+            return None
+        keys = options.group, options.time, options.past_only
+        return self.parts.fitted(
+            "panel", lambda: fit_panel(self.typed, self.ordinary_values, self.resources, *keys)
+        )
+
+    @property
+    def rules(self) -> Rules | None:
+        """None if the method fills each column on its own."""
+        if not self.imputer.reads_rows:
+            return None
+        times = None if self.panel is None else self.panel.times
+        return self.parts.fitted(
+            "rules", lambda: find_rules(self.typed, self.ordinary_values, times)
+        )
 
     def without_outliers(self, values: np.ndarray) -> np.ndarray:
         if self.outliers is None or not (marked := self.outliers.mask(values)).any():
@@ -287,8 +383,16 @@ class FittedTable:
                 return replace(coding, logs=logs)
         return coding
 
-    def _find_rules(self) -> list[Any]:
-        return find_rules(self.typed.table.values, self.typed.are("category"))
+    def _with_votes(
+        self, new: TypedTable | None, expected: Expected, is_served: np.ndarray | bool
+    ) -> np.ndarray:
+        """Return the means, in which similar rows have chosen among a category's rare levels."""
+        holes = np.isnan((new or self.typed).table.values) & np.logical_not(is_served)
+        for j, indicators in self.coding.categories.items():
+            if isinstance(indicators, Indicators) and indicators.has_rare and holes[:, j].any():
+                rows = holes[:, j]
+                expected.mean[rows, j] = self._voted(j, indicators, expected.coded[rows])
+        return expected.mean
 
     def _voted(self, j: int, indicators: Indicators, coded: np.ndarray) -> np.ndarray:
         """Return the likeliest levels of column j, the rare ones included."""

@@ -178,6 +178,9 @@ SHRINK: Flags = {
 
 IMPUTE: Flags = {
     "method": {"choices": IMPUTERS, "help": "the imputer"},
+    "group": _value(names, "A,B|none", "the columns that say whose a row is"),
+    "time": _value(str, "COLUMN|none", "the column that says when"),
+    "past_only": _switch("fill no cell from a later time"),
     "min_value": _value(bound, "[COLUMN=]X", "the lowest fill; repeatable", action="append"),
     "max_value": _value(bound, "[COLUMN=]X", "the highest fill; repeatable", action="append"),
     "discrete": _value(names, "A,B|all", "fill these with observed values only", action="extend"),

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from decimal import Decimal
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 import kernmend as km
 from kernmend._coclustering.starts import GRAPH_NEIGHBOURS
+from kernmend._models.report import structure_summary
 from kernmend._similarity.metrics import METRICS
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
@@ -49,6 +51,13 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     frame = pd.DataFrame(table.frame_as(types), copy=False)
     if "row_graph" not in options and (dates := table.row_dates()) is not None:
         frame.index = dates  # so that rows inform those near them in time
+    if table.id_column is not None:
+        frame.index.name = table.id_column.name or None
+    if "group" in options:
+        keys = [_key(name, frame) for name in options["group"]]
+        options["group"] = keys[0] if len(keys) == 1 else keys
+    if "time" in options:
+        options["time"] = _key(options["time"], frame)
     if "missing_is" in options:
         options["missing"] = options.pop("missing_is")
     for name in {"min_value", "max_value"} & set(options):
@@ -62,10 +71,10 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
             options["discrete"] = discrete.tolist()
     job.show_progress()
     if wants_std:
-        std = km.impute(frame, return_std=True, **options)[1]
+        std = _imputed(frame, options, console, return_std=True)[1]
         job.write(_frame_beside_labels(table, std))
         return
-    filled = km.impute(frame, **options)
+    filled = _imputed(frame, options, console)
     job.write(filled_output(table, types, frame, filled, decimals))
     n_filled = int(filled.count().sum() - frame.count().sum())
     left = _count_holes_left(table, dict(zip(types, filled.isna().sum(), strict=True)))
@@ -75,6 +84,29 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
         f"Filled {counted(n_filled, 'cell')} ({n_filled / frame.size:.1%}); "
         f"{counted(sum(left.values()), 'hole')} left{f' in {where}' if left else ''}"
     )
+
+
+def _imputed(
+    frame: pd.DataFrame, options: dict[str, Any], console: Console, return_std: bool = False
+) -> Any:
+    """Fill the frame and, where the model does that, say what it has found."""
+    if options.get("method") == "auto":
+        del options["method"]
+    if not options.keys() <= signature(km.fit).parameters.keys():
+        return km.impute(frame, return_std=return_std, **options)
+    model = km.fit(frame, **options)
+    result = model.impute(return_std=return_std)
+    for line in [*structure_summary(model._fitted), *model.notes]:
+        console.say(line)
+    return result
+
+
+def _key(wanted: str, frame: pd.DataFrame) -> Any:
+    """Find a group or a time, which may also be the row labels."""
+    if wanted == frame.index.name or wanted in frame.columns:
+        return wanted
+    words = {"auto": "auto", "none": None}
+    return words[wanted] if wanted in words else _label(wanted, frame)
 
 
 def cocluster(arguments: dict[str, Any], console: Console) -> None:

@@ -8,7 +8,7 @@ from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from kernmend._api.fitting import detached, fitted_table, warn_of_low_holes
+from kernmend._api.fitting import detached, fitted_table, warn_of_low_holes, warn_of_unplaced_rows
 from kernmend._api.model import TableModel
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_flag
@@ -16,8 +16,8 @@ from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
 from kernmend._models.imputation.legal import Bound, ColumnChoice
 from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.panel.search import KeyChoice
 from kernmend._models.table import FitOptions, Missing
-from kernmend._tables.coverage import warn_of_empty_rows
 from kernmend._tables.frames import for_all_columns, with_columns, with_fills
 from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
@@ -26,13 +26,19 @@ from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
 class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
     """Fill missing cells, in the training rows and in new ones.
 
-    A training row gets the fill that `kernmend.impute` gives it. A new row is filled on its own,
-    without a refit. Data frames may hold text, categories, booleans, integers and dates.
+    A training row gets the fill that `kernmend.impute` gives it. A new row is filled without a
+    refit: on its own, or with the other rows of its group. Data frames may hold text, categories,
+    booleans, integers and dates.
 
     Parameters
     ----------
     method : str, default "auto"
         An imputer of `kernmend.impute`.
+    group, time : label or None, default "auto"
+        The column or index level that says whose a row is (or a list of them), and the one that
+        says when. "auto" looks for them, and uses them where held-out cells gain.
+    past_only : bool, default False
+        Fill no cell from a later time.
     min_value, max_value : float, sequence or dict, optional
         Bounds on the fills, as in `kernmend.impute`. The defaults follow the training rows.
     discrete : bool or list, optional
@@ -89,6 +95,9 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         self,
         method: ImputerName = "auto",
         *,
+        group: KeyChoice = "auto",
+        time: KeyChoice = "auto",
+        past_only: bool = False,
         min_value: Bound | None = None,
         max_value: Bound | None = None,
         discrete: ColumnChoice | None = None,
@@ -103,6 +112,9 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         memory_limit: MemoryLimit | None = None,
     ) -> None:
         self.method = method
+        self.group = group
+        self.time = time
+        self.past_only = past_only
         self.min_value = min_value
         self.max_value = max_value
         self.discrete = discrete
@@ -133,6 +145,9 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
             self.method,
             self.standardize,
             self.n_neighbors,
+            group=self.group,
+            time=self.time,
+            past_only=self.past_only,
         )
         fitted = fitted_table(detached(typed), options, resources)
         warn_of_low_holes(fitted)
@@ -151,8 +166,8 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         fitted = self.model_._fitted
         like = fitted.typed.columns
         typed = checked_typed_table(self, X, reset=False, like=like, implicit=self.implicit)
-        warn_of_empty_rows(typed.table)
-        filled = fitted.fill(typed).mean
+        warn_of_unplaced_rows(typed, fitted)
+        filled = fitted.fill(typed, all_numbers=True).mean
         marks = typed.holes()[:, self.indicator_features_]
         wanted = getattr(self, "_sklearn_output_config", {}).get("transform")
         wanted = wanted or get_config()["transform_output"]

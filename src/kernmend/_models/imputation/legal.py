@@ -21,12 +21,18 @@ ColumnChoice: TypeAlias = bool | str | int | Sequence[Any] | np.ndarray
 
 @dataclass(frozen=True)
 class Legal:
-    """`steps` gives some columns an origin and a step, and `choices` their sorted values."""
+    """`steps` gives some columns an origin and a step, and `choices` their sorted values.
+
+    `given_low` and `given_high` lack the bounds that only the observed cells suggest.
+    """
 
     low: np.ndarray
     high: np.ndarray
     steps: dict[int, tuple[float, float]]
     choices: dict[int, np.ndarray]
+    given_low: np.ndarray
+    given_high: np.ndarray
+    is_time: np.ndarray
 
     @classmethod
     def of(
@@ -62,15 +68,26 @@ class Legal:
         single = [str(column.dtype).lower() == "float32" for column in typed.used]
         single = np.logical_or(single, values.dtype == np.float32)
         low, high = np.where(single, [_single(low, np.inf), _single(high, -np.inf)], [low, high])
-        return cls(low, high, steps, choices)
+        is_time = typed.are("time")
+        is_guessed = np.isnan(_per_column("min_value", min_value, typed)) & (low == 0) & ~decimal
+        is_guessed &= [not str(column.dtype).lower().startswith("u") for column in typed.used]
+        given_low = np.where(is_time | (is_guessed & typed.are("real", "integer")), -np.inf, low)
+        return cls(low, high, steps, choices, given_low, np.where(is_time, np.inf, high), is_time)
 
     def nearest(self, estimate: np.ndarray) -> np.ndarray:
         legal = estimate.clip(self.low, self.high)
-        for j, (origin, step) in self.steps.items():
-            legal[:, j] = origin + np.round((legal[:, j] - origin) / step) * step
-        for j, choices in self.choices.items():
-            legal[:, j] = choices[np.searchsorted(choices[1:] / 2 + choices[:-1] / 2, legal[:, j])]
+        for j in self.steps.keys() | self.choices.keys():
+            legal[:, j] = self.on_grid(j, legal[:, j])
         return legal
+
+    def on_grid(self, j: int, cells: np.ndarray) -> np.ndarray:
+        """Return the nearest steps or choices of column j."""
+        if j in self.steps:
+            origin, step = self.steps[j]
+            cells = origin + np.round((cells - origin) / step) * step
+        if (choices := self.choices.get(j)) is not None:
+            cells = choices[np.searchsorted(choices[1:] / 2 + choices[:-1] / 2, cells)]
+        return cells
 
 
 def _single(bounds: np.ndarray, inwards: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The part of a table's model that knows of groups and time."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,6 +35,14 @@ class Panel:
     errors: dict[int, float] = field(default_factory=dict)
     contested: tuple[int, ...] = ()
 
+    @property
+    def keys(self) -> list[Key]:
+        return [*self.groups.keys, *filter(None, [self.time])]
+
+    @property
+    def is_indexed(self) -> bool:
+        return all(key.in_index for key in self.keys)
+
     def predict(
         self, new: TypedTable | None = None, values: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +67,12 @@ class Panel:
         if self.time is None:
             return np.zeros(new.table.shape[0])
         return (self.time.times(new) - self.origin) / self.step
+
+    def without_keys(self, typed: TypedTable) -> TypedTable:
+        """Return the rows with holes in place of their group and time."""
+        values = typed.table.values.copy()
+        values[:, [j for key in self.keys if (j := key.column(typed)) is not None]] = np.nan
+        return replace(typed, table=replace(typed.table, values=values))
 
     def findings(self) -> dict[int, str]:
         """Say how each column is filled."""

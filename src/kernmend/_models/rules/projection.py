@@ -79,7 +79,7 @@ class _System:
             is_free = is_converted & (left < 1e-9) & holes
             low = np.where(is_free, self.legal.given_low[self.columns], low)
             high = np.where(is_free, self.legal.given_high[self.columns], high)
-        is_time = np.array([j in self.legal.times for j in self.columns.tolist()])
+        is_time = self.legal.is_time[self.columns]
         cells = np.where(holes, cells.clip(low, high), cells)
         low[:, is_time], high[:, is_time] = -np.inf, np.inf
         low, high = np.where(holes, low, cells), np.where(holes, high, cells)
