@@ -155,7 +155,7 @@ for estimator in ("pairwise", "calibrated", "model"):
 add(km.covariance, "long", longer(40))
 add(km.covariance, "wide", lambda n: table(40, n // 3), **BRIEF)
 add(km.covariance, "sparse", lambda n: sparse.csr_array(table(8 * n, 60)), shrinkage=0.1, **BRIEF)
-add(km.covariance, "few-cells", lambda n: table(n, n // 4, 0.7), shrinkage=0.1, max_iter=10)
+add(km.covariance, "few-cells", lambda n: table(n, 2 * n // 5, 0.7), shrinkage=0.1, max_iter=10)
 add(fitted(MissingCovariance), "long", longer(40), shrinkage=0.1)
 
 TIMES_AS_LONG = {"kriging": 2, "knn": 4, "em": 20, "mean": 40, "mode": 40, "zero": 40}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -231,11 +230,3 @@ def _with_row_scales(
     filled, scales = model.fill(columns.data[columns.rows], n_threads), scales[columns.rows]
     sizes = shares * np.einsum("ij,ij->i", filled, filled)
     return Gaussian(shares * scales @ filled, model.covariance * (sizes @ scales**2 / sizes.sum()))
-
-
-def CovarianceSettings(n_threads: int, seed: int, memory_limit: int | None) -> Resources:
-    return Resources.of(seed, n_threads, memory_limit)
-
-
-def estimate(table: Table, weights: np.ndarray, resources: Resources) -> Any:
-    return SimpleNamespace(correlation=correlations(table.values, resources))
