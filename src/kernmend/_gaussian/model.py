@@ -57,14 +57,6 @@ class Gaussian:
         return filled
 
 
-def conditional_means(
-    data: np.ndarray, mean: np.ndarray, covariance: np.ndarray, n_threads: int
-) -> np.ndarray:
-    """Fill the holes of rows with this covariance. `mean` is one row, or one for each."""
-    deviations = Gaussian(np.zeros(len(covariance)), covariance).fill(data - mean, n_threads)
-    return np.where(np.isnan(data), mean + deviations, data)
-
-
 def fit_gaussian(
     data: np.ndarray,
     n_threads: int,
