@@ -138,7 +138,7 @@ def test_compare_ranks_imputers_on_a_mixed_frame(convert):
 
 @pytest.mark.parametrize("labels", ["job", "children"])
 def test_the_compare_command_leaves_the_classes_out(labels, tmp_path, capsys):
-    given = FULL[["height", "job", "children", "code"]][:60].astype({"children": float})
+    given = FULL[["height", "job", "children", "code"]][:60].copy()
     given["code"] = "c" + given.code.astype(str)
     given.astype({"height": float}).to_csv(path := tmp_path / "a.csv", index=False)
     options = f"--task impute --methods mean --n-repeats 1 --labels {labels}"
