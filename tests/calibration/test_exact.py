@@ -136,12 +136,11 @@ def test_few_negative_eigenvalues_need_no_full_decomposition():
     assert relative_error(result, km.calibrate(A, method="dykstra", tol=1e-9).matrix) < 1e-6
 
 
-def test_auto_follows_the_spectrum_and_the_tolerance():
-    low_rank, high_rank = noisy(450, noise=0.4)[0], noisy(450, noise=0.01)[0]
-    assert km.calibrate(low_rank, tol=1e-4).method == "factored"
-    assert km.calibrate(high_rank, tol=1e-4).method == "newton"
-    precise = km.calibrate(low_rank, tol=1e-10)
-    assert precise.method == "newton" and precise.n_iter <= 3
+@pytest.mark.parametrize(("noise", "tol"), [(0.4, 1e-4), (0.01, 1e-4), (0.4, 1e-9)])
+def test_auto_meets_the_tolerance_at_any_rank(noise, tol):
+    A = noisy(300, noise=noise)[0]
+    result, exact = km.calibrate(A, tol=tol), km.calibrate(A, method="newton", tol=1e-11)
+    assert result.converged and relative_error(result, exact.matrix) < 2 * tol
 
 
 def test_newton_takes_over_from_a_slow_factored_run(monkeypatch):

@@ -16,6 +16,9 @@ from kernmend._core.progress import Monitor
 from kernmend._repair.factored import landmarks
 from kernmend._repair.factored.search import FactorSearch
 from kernmend._repair.factored.surrogate import Surrogate
+from kernmend._repair.solving import choice
+from kernmend._repair.solving.costs import Costs
+from kernmend._repair.solving.glance import glance
 from kernmend._repair.solving.run import SolverRun
 from kernmend._repair.statement.box import Box
 
@@ -27,16 +30,26 @@ N = 2000
 def few_landmarks(monkeypatch):
     monkeypatch.setattr(landmarks, "SMALLEST", 500)
     monkeypatch.setattr(landmarks, "MOST_LANDMARKS", 256)
+    monkeypatch.setattr(Costs, "by_passes", lambda *_: 0)
 
 
 @pytest.fixture
 def products(monkeypatch):
     """The widths of the exact products, less the thin ones with which `auto` looks around."""
-    widths = []
+    widths, glancing = [], []
+
+    def unseen(*arguments):
+        glancing.append(True)
+        try:
+            return glance(*arguments)
+        finally:
+            glancing.clear()
+
+    monkeypatch.setattr(choice, "glance", unseen)
     for kind in (ComputedMatrix, DenseMatrix):
 
         def counted(self, factor, multiply=kind.multiply):
-            widths.extend([factor.shape[1]] * (factor.shape[1] > 4))
+            widths.extend([factor.shape[1]] * (not glancing))
             return multiply(self, factor)
 
         monkeypatch.setattr(kind, "multiply", counted)
@@ -138,6 +151,7 @@ def test_a_row_with_nothing_observed_is_counted_and_named_from_a_sample():
 @pytest.mark.parametrize("kind", ["array", "file", "float64 in little memory"])
 def test_a_given_matrix_takes_the_same_path(kind, products, tmp_path):
     A, options = km.affinity(table("plain"), estimator="pairwise").matrix, {"tol": 3e-4}
+    options["unknown"] = "mean"
     if kind == "file":
         np.save(tmp_path / "A.npy", A)
         A, options["memory_limit"] = tmp_path / "A.npy", A.nbytes
@@ -179,6 +193,7 @@ def test_exact_steps_take_over_from_passes_that_do_not_help(monkeypatch):
 
 def test_float64_reaches_its_tighter_default():
     A = km.affinity(table("plain", 900), estimator="pairwise").matrix.astype(float)
+    A[np.isnan(A)] = 0.5
     result = km.calibrate(A, method="factored")
     assert result.converged
     assert relative_error(result, km.calibrate(A, method="newton", tol=1e-8).matrix) < 2e-6
@@ -243,8 +258,8 @@ def test_rows_of_very_unequal_size_are_as_accurate_as_claimed(seed):
     assert result.converged and relative_error(result, reference) < 2e-4
 
 
-@pytest.mark.parametrize(("n_odd", "width"), [(1, 16), (6, 32)])
-def test_a_stray_row_takes_a_dying_column_and_a_group_widens_the_factor(n_odd, width):
+@pytest.mark.parametrize("n_odd", [1, 6])
+def test_odd_rows_get_the_columns_that_they_lack(n_odd):
     rng, n = np.random.default_rng(0), 120
     factor = np.hstack([rng.standard_normal((n, 3)), np.zeros((n, 13))])
     factor /= np.linalg.norm(factor, axis=1, keepdims=True)
@@ -262,5 +277,4 @@ def test_a_stray_row_takes_a_dying_column_and_a_group_widens_the_factor(n_odd, w
     assert search.confirm(0.0, run.tol) > run.tol
     search.relax(run.tol, 60)
     factor = search.descent.point.factor
-    assert factor.shape[1] == width
     np.testing.assert_allclose(factor @ factor.T, km.calibrate(A).matrix, atol=1e-3)

@@ -13,7 +13,7 @@ from kernmend._core.progress import Step
 from kernmend._repair.dense.dual import DualProblem
 from kernmend._repair.dense.dykstra import accelerated_dykstra, plain_dykstra
 from kernmend._repair.dense.newton import newton
-from kernmend._repair.solving.costs import Patience
+from kernmend._repair.solving.costs import Costs, Patience
 from kernmend._repair.statement.box import Box
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
@@ -78,7 +78,7 @@ def test_a_fixed_block_in_float32(method):
     ("X", "metric"), [(workloads.dropouts(200), "rbf"), (workloads.rare_ones(200, 0.05), "jaccard")]
 )
 def test_many_binding_bounds(X, metric, method):
-    result = km.affinity(X, metric, method=method)
+    result = km.affinity(X, metric, estimator="calibrated", method=method)
     assert result.n_iter <= 14 and result.matrix.min() >= 0 and result.matrix.max() <= 1
     assert result.min_eigenvalue > -1e-4 * (X.dtype == np.float32) - 1e-12
     exact = km.affinity(X, metric, method="newton", tol=1e-7, dtype=float)
@@ -187,8 +187,10 @@ def test_entries_at_a_bound_count_for_less_than_those_beyond_it(share, value, me
 def test_a_pause_after_quick_progress_is_no_stall(first_residual, hands_over):
     residuals = [*np.geomspace(first_residual, 2e-4, 25), *[2e-4] * 20]
     history = [Step(i, 0.0, residual) for i, residual in enumerate(residuals)]
-    box = Box(np.array(0.0), np.array(1.0), np.ones((1000, 2)))
-    assert Patience(box, rank=200, tol=1e-4, first=0)(history) == hands_over
+    assert (
+        Patience(Costs(1000, 200, binding=0.001, may_round=False), tol=1e-4, first=0)(history)
+        == hands_over
+    )
 
 
 def test_a_change_below_tol_does_not_spoil_the_estimate():
@@ -205,7 +207,7 @@ def test_a_change_below_tol_does_not_spoil_the_estimate():
 def test_varied_problems_converge(number):
     problem = workloads.varied_problem(number, largest=130)
     if problem.metric:
-        result = km.affinity(problem.values, problem.metric)
+        result = km.affinity(problem.values, problem.metric, estimator="calibrated")
     else:
         result = km.calibrate(problem.values, **problem.options)
     size = float(np.linalg.norm(result.matrix))

@@ -45,6 +45,17 @@ def team_matmul(
     return out
 
 
+def team_gram(a: np.ndarray, b: np.ndarray, n_threads: int) -> np.ndarray:
+    """Return `a.T @ b`, which is known to be symmetric, from the blocks of one triangle."""
+    k = a.shape[1]
+    out, width = np.empty((k, k), a.dtype), max(-(-k // 64) * 16, 128)
+    for start in range(0, k, width):
+        band = slice(start, start + width)
+        team_matmul(a[:, : band.stop].T, b[:, band], n_threads, out[: band.stop, band])
+    tile_passes.transpose_into(out, out, True, 1)
+    return out
+
+
 def as_rows(a: np.ndarray) -> tuple[np.ndarray, bool]:
     """Return `a` or its transpose as BLAS can read it by rows, and whether it is the transpose."""
     for view, transposed in ((a, False), (a.T, True)):
@@ -84,11 +95,17 @@ def orthonormal_columns(block: np.ndarray, n_threads: int) -> np.ndarray:
     """Return a nearly orthonormal basis of the columns, less those that rounding swamps."""
     if not block.shape[1]:
         return block
-    gram = team_matmul(block.T, block, n_threads)
+    gram = team_gram(block, block, n_threads)
     scale = 1 / np.sqrt(np.maximum(gram.diagonal(), np.finfo(block.dtype).tiny))
     values, vectors = eigenpairs(gram * scale * scale[:, None])
     kept = values > 8 * np.finfo(block.dtype).eps * values[-1]
     return team_matmul(block, scale[:, None] * vectors[:, kept] / np.sqrt(values[kept]), n_threads)
+
+
+def remove_span(block: np.ndarray, basis: np.ndarray, n_threads: int) -> None:
+    """Subtract, in place, the part of `block` that lies in the span of an orthonormal basis."""
+    inner = team_matmul(basis.T, block, n_threads)
+    team_matmul(basis, inner, n_threads, block, alpha=-1.0, beta=1.0)
 
 
 def eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

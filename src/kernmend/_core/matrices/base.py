@@ -127,9 +127,12 @@ class SymmetricMatrix(ABC):
 
     # If set, a look at all entries would cost more than the job, and these stand for them.
     survey_columns: np.ndarray | None = None
+    # Whether this process holds or computes the tiles itself.
+    is_local = False
 
     def __init__(self, n: int, dtype: np.dtype, n_threads: int, tile_size: int = TILE) -> None:
         self.n, self.dtype, self.n_threads, self.tile_size = n, dtype, n_threads, tile_size
+        self.product_tile = tile_size  # the largest that `tile` gives
         self.visit_threads = n_threads  # for the visitors of `map_tiles`, where they run
 
     @abstractmethod

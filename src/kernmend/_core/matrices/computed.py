@@ -57,7 +57,7 @@ class ComputedMatrix(SymmetricMatrix):
     A frugal matrix keeps none until it is told to expect many products.
     """
 
-    is_frugal = False
+    is_frugal, is_local = False, True
 
     def __init__(
         self, source: TileSource, n_threads: int, *, tile_size: int = TILE, budget: int = 0

@@ -8,6 +8,7 @@ from kernmend._core.linalg import team_matmul
 from kernmend._core.matrices.base import (
     PANEL_TILES,
     SMALL_TILE,
+    TILE,
     Panel,
     SymmetricMatrix,
     TileVisitor,
@@ -19,9 +20,11 @@ from kernmend._ext.tile_passes import transpose_into
 class DenseMatrix(SymmetricMatrix):
     """Wraps an exactly symmetric, C-ordered array. A read-only one is copied before an edit."""
 
+    is_local = True
+
     def __init__(self, array: np.ndarray, n_threads: int) -> None:
         super().__init__(len(array), array.dtype, n_threads, tile_size=SMALL_TILE)
-        self.array = array
+        self.array, self.product_tile = array, TILE
 
     @property
     def least_bytes(self) -> int:

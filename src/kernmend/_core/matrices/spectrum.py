@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from kernmend._core.errors import ConvergenceWarning, warn
-from kernmend._core.linalg import eigenpairs, potrf
+from kernmend._core.linalg import potrf
 from kernmend._core.matrices.base import SymmetricMatrix
 from kernmend._core.matrices.subspace import Subspace
 from kernmend._core.memory import require_memory
@@ -13,6 +13,7 @@ from kernmend._core.threads import blas_threads, outer_team
 # An indefinite matrix nearly always shows it in a leading block this small.
 LEADING_BLOCK = 192
 _LARGEST_DIRECT = 12_000
+_DENSITY_STEPS = 12
 
 
 def has_cholesky(matrix: np.ndarray, *, overwrite: bool = False) -> bool:
@@ -107,29 +108,20 @@ def scaled_condition_number(correlation: np.ndarray, deviations: np.ndarray) -> 
 
 
 def spectral_density(
-    matrix: SymmetricMatrix, rng: np.random.Generator, steps: int = 14, probes: int = 4
+    matrix: SymmetricMatrix, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return ascending nodes and the number of eigenvalues that each stands for.
 
-    This is stochastic Lanczos quadrature. Call it inside `outer_team`.
+    This is stochastic quadrature by block Lanczos, whose width takes up the outlying eigenvalues
+    that would otherwise cost a step each. Call it inside `outer_team`.
     """
-    n = matrix.n
-    current = (rng.choice([-1.0, 1.0], (n, probes)) / np.sqrt(n)).astype(matrix.dtype)
-    previous, steps = np.zeros_like(current), min(steps, n)
-    alpha, beta = np.zeros((2, steps + 1, probes), matrix.dtype)
-    for step in range(steps):
-        image = matrix.multiply(current) - beta[step] * previous
-        alpha[step] = np.einsum("ij,ij->j", image, current)
-        image -= alpha[step] * current
-        beta[step + 1] = np.sqrt(np.einsum("ij,ij->j", image, image))
-        previous, current = current, image / np.where(beta[step + 1] > 0, beta[step + 1], 1)
-    nodes, weights = [], []
-    for probe in range(probes):
-        # Rules of different lengths interlace, which smooths the staircase.
-        size = max(steps - probe, 1)
-        side = np.diag(beta[1:size, probe], 1)
-        values, vectors = eigenpairs((np.diag(alpha[:size, probe]) + side + side.T).astype(float))
-        nodes.append(values)
-        weights.append(vectors[0] ** 2 * n / probes)
-    order = np.argsort(np.concatenate(nodes))
-    return np.concatenate(nodes)[order], np.concatenate(weights)[order]
+    width = min(max(matrix.n // 100, 4), 16, matrix.n)
+    start = rng.standard_normal((matrix.n, width), matrix.dtype.type)
+    space = Subspace(matrix.multiply, start, matrix.n_threads)
+    probes = space.size
+    for _ in range(_DENSITY_STEPS - 1):
+        if not space.expand(space.image[:, -width:]):
+            break
+    nodes, coordinates = space.ritz()
+    counts = np.square(coordinates[:probes], dtype=float).mean(axis=0) * matrix.n
+    return nodes.astype(float), counts

@@ -1,18 +1,18 @@
 """Preconditioned L-BFGS on the spheres. A step costs one product with A."""
 
-from collections.abc import Callable
-from statistics import median
-
 import numpy as np
 
-from kernmend._core.linalg import eigenpairs, team_matmul
+from kernmend._core.linalg import team_matmul
 from kernmend._ext import factors
-from kernmend._repair.factored.objective import FactorObjective, FactorPoint
+from kernmend._repair.factored.objective import FactorObjective, FactorPoint, Known
+from kernmend._repair.factored.ritz import Ritz
+from kernmend._repair.factored.trail import Trail
 
 # n x k arrays alive at once: two points of three, a direction, the pairs and some scratch.
 ARRAYS_NEEDED = 14
-# Tuned on the MNIST and repair benchmarks, for fewest steps and an error that is not underrated.
-_SLACK_FLOOR, _MULTIPLIER_SHARE, _ERROR_PER_STEP, _SLOWEST_RATE = 0.3, 0.7, 1.8, 0.8
+# The curvature that the slack adds to a row: shares of its typical size, and of the multiplier.
+_SLACK_FLOOR, _MULTIPLIER_SHARE = 0.3, 0.7
+_ERROR_PER_STEP = 1.8
 _SMALLEST_SHARE = 1e-4
 
 
@@ -23,15 +23,13 @@ class Descent:
         self.objective, self.point = objective, point
         self.is_stuck = False
         self._pairs: list[tuple[np.ndarray, np.ndarray, float]] = []
-        self.falls: list[float] = []
+        self.trail = Trail(len(point.factor), point.factor.dtype, objective.n_threads)
+        self.trail.add(point.factor)
         self._scale = 0.5
-        self._off_spheres = False
         self._plan: tuple[np.ndarray, float] | None = None
 
-    def replace_point(self, point: FactorPoint, *, forget: bool = False) -> None:
+    def replace_point(self, point: FactorPoint) -> None:
         self.point, self._plan, self.is_stuck = point, None, False
-        if forget:
-            self._pairs, self.falls = [], []
 
     def damping(self) -> np.ndarray:
         """The size of the dual slack as each row sees it, which bounds its curvature from below."""
@@ -50,18 +48,8 @@ class Descent:
         return _ERROR_PER_STEP * (slope / min(2 * self._scale, 1.0)) ** 0.5
 
     def error(self) -> float:
-        """The same, raised if the objective has been falling too slowly for that to be true.
-
-        The objective is strongly convex in X: |X - X*|^2 <= 4 (f - f*).
-        """
-        span = max(2, len(self.falls) // 6)
-        recent, earlier = self.falls[-span:], self.falls[-2 * span : -span]
-        if not earlier:
-            return self.step_error()
-        # Medians, because each update of the multipliers is followed by one large fall.
-        fall, before = median(recent), median(earlier)
-        rate = min(fall / before, _SLOWEST_RATE) if before > 0 else 0.5
-        return max(self.step_error(), (2 * span * fall * rate / (1 - rate)) ** 0.5)
+        """The same, raised if V V' has been moving too steadily for that to be true."""
+        return max(self.step_error(), self.trail.remaining())
 
     def step(self) -> None:
         objective, point = self.objective, self.point
@@ -80,35 +68,50 @@ class Descent:
                 self._accept(trial, fall)
                 return
             del trial
-            if self._off_spheres:  # the comparison was with an infeasible point
-                self.point, self._off_spheres = objective.at(point.factor), False
-                return
             length *= max(0.1, length * slope / (2 * (length * slope - fall))) if slope > 0 else 0.1
         self.is_stuck, self._pairs = not self._pairs, []
-        self.falls.append(0.0)
+        self.trail.add(point.factor)
 
-    def align_columns(self, *, forget: bool = False) -> None:
-        """Rotate V to orthogonal columns of falling length, as the preconditioner assumes."""
-        if forget:
-            self._pairs = []
-        weights, rotation = eigenpairs(self.point.gram)
-        rotation = np.ascontiguousarray(rotation[:, ::-1])
-        self._transform(lambda a: team_matmul(a, rotation, self.objective.n_threads))
-        self.point.gram = np.diag(np.maximum(weights[::-1], 0))
+    def ritz(self) -> Ritz:
+        return Ritz.of(self.objective, self.point, float(self._stiffness().mean()))
 
-    def keep_columns(self, count: int) -> None:
-        """Drop the last columns. The next step puts the rows back on their spheres."""
-        self._off_spheres = True
-        self._transform(lambda a: np.ascontiguousarray(a[:, :count]))
-        self.point.gram = self.point.gram[:count, :count]
+    def reweigh(self, ritz: Ritz, count: int, floor: float, added: np.ndarray, exact: bool) -> None:
+        """Step from the first `count` Ritz vectors, at their weights or `floor`, and `added`.
 
-    def _transform(self, change: Callable[[np.ndarray], np.ndarray]) -> None:
-        point, self._plan = self.point, None
-        point.factor = change(point.factor)
-        point.product = change(point.product)
-        point.gradient = change(point.gradient)
-        for i, (move, turn, curvature) in enumerate(self._pairs):
-            self._pairs[i] = change(move), change(turn), curvature
+        Descent is slow to move the weights of weak columns, and this sets them all at once. It
+        also leaves the columns orthogonal, as the preconditioner assumes. It costs one product.
+        """
+        objective, point, n_threads = self.objective, self.point, self.objective.n_threads
+        self._pairs, self._plan, dtype = [], None, point.factor.dtype
+        weights = np.maximum(ritz.values[:count], floor).astype(dtype)
+        turn = ritz.turn[:, :count] * np.sqrt(weights)
+        shape = len(point.factor), count + added.shape[1]
+        origin, product = np.zeros(shape, dtype), np.zeros(shape, dtype)
+        factor = team_matmul(point.factor, turn, n_threads)
+        team_matmul(point.product, turn, n_threads, product[:, :count])
+        origin[:, :count] = factor
+        residual = factor * (ritz.values[:count] + ritz.shift).astype(dtype)
+        residual -= point.row_multipliers[:, None].astype(dtype) * factor
+        residual -= product[:, :count]
+        push = objective.bounds.push(point.bounded_values)
+        objective.bounds.entries.add_product(-push, factor, residual, n_threads)
+        inverse = np.outer(self._stiffness().astype(dtype), weights)
+        inverse += self.damping()[:, None].astype(dtype)
+        np.reciprocal(inverse, out=inverse)
+        residual *= inverse
+        residual *= min(self._scale, 1.0)
+        factor -= residual
+        _onto_spheres(factor, objective.radius, inverse)
+        del residual, inverse
+        factor = np.hstack([factor, added]) if added.size else factor
+        rounded = np.append(
+            np.einsum("i,ij,ij->j", point.rounded, turn, turn), np.zeros(added.shape[1])
+        )
+        self.replace_point(objective.at(factor, None if exact else Known(origin, product, rounded)))
+        self.trail.add(self.point.factor)
+
+    def _stiffness(self) -> np.ndarray:
+        return 1 + self.objective.bounds.stiffness(self.point.bounded_values)
 
     def _accept(self, trial: FactorPoint, fall: float) -> None:
         old, objective = self.point, self.objective
@@ -116,8 +119,8 @@ class Descent:
         curvature = self._combine(trial.gradient, -1.0, old.gradient, move, old.product)
         if curvature > objective.eps * fall:
             self._pairs.append((move, old.product, curvature))
-        self.falls.append(fall)
-        self.point, self._off_spheres = trial, False
+        self.point = trial
+        self.trail.add(trial.factor)
 
     def _combine(
         self, start: np.ndarray, alpha: float, added: np.ndarray, probe: np.ndarray, out: np.ndarray
@@ -138,8 +141,7 @@ class Descent:
 
     def _two_loop(self) -> tuple[np.ndarray, float]:
         objective, point, pairs = self.objective, self.point, self._pairs
-        stiffness = 1 + objective.bounds.stiffness(point.bounded_values)
-        curvature = np.column_stack([stiffness, self.damping()])
+        curvature = np.column_stack([self._stiffness(), self.damping()])
         direction = np.empty_like(point.factor)
         if not pairs:
             slope = self._precondition(2 * curvature, point.gradient, direction)
@@ -172,3 +174,17 @@ class Descent:
             factor, objective.radius, weights, curvature, vector, out, scratch, objective.sums
         )
         return float(objective.sums.sum())
+
+
+def _onto_spheres(factor: np.ndarray, radius: np.ndarray, inverse: np.ndarray) -> None:
+    """Mend the rows' lengths where that costs least: in proportion to the `inverse` curvature."""
+    normal = np.multiply(factor, inverse, out=inverse)
+    own, mixed, other = (
+        np.einsum("ij,ij->i", *pair).astype(float)
+        for pair in ((factor, factor), (factor, normal), (normal, normal))
+    )
+    excess = np.where(radius > 0, own - radius**2, 0)
+    reach = np.maximum(mixed**2 - other * excess, 0) ** 0.5
+    lengths = np.minimum(excess / (mixed + reach + 1e-300), mixed / (other + 1e-300))
+    normal *= lengths[:, None].astype(factor.dtype)
+    factor -= normal

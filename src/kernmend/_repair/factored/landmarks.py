@@ -103,9 +103,10 @@ class Landmarks:
         rank = min(run.options.get("rank") or self.rank, search.most_columns)
         search.begin(self._start(part, unbounded, rank, rng))
         search.relax(max(_SAMPLE_TOL, run.tol / 16), _MOST_SAMPLE_STEPS)
-        search.descent.align_columns()
         point = search.descent.point
-        coordinates, weights = part.coordinates(point.factor), point.gram.diagonal() * (n / count)
+        weights, axes = eigenpairs(point.gram)
+        weights, axes = weights[::-1] * (n / count), np.ascontiguousarray(axes[:, ::-1])
+        coordinates = team_matmul(part.coordinates(point.factor), axes, run.n_threads)
         del search, point, part
         factor = team_matmul(surrogate.basis, coordinates, run.n_threads, alpha=n / count)
         return factor, place(factor, weights, box, rng, run.n_threads)

@@ -1,11 +1,13 @@
 """|V V' - A|^2 / 4 plus the bounds' penalty, over factors whose rows lie on spheres."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from kernmend._core.linalg import team_matmul
+from kernmend._core.conjugate_gradients import dot_columns
+from kernmend._core.linalg import team_gram, team_matmul
+from kernmend._core.matrices.rounded import RoundedMatrix
 from kernmend._ext import factors
 from kernmend._repair.factored.bounds import BoundPenalty
 from kernmend._repair.statement.box import Box
@@ -33,12 +35,22 @@ def radii(box: Box) -> np.ndarray:
     return np.where(box.pinned, np.sqrt(box.diagonal[:, 0]), -1.0)
 
 
+class Known(NamedTuple):
+    """A factor with its product. `rounded` holds, for each column, the summed squared lengths of
+    the changes that were multiplied in low precision."""
+
+    factor: np.ndarray
+    product: np.ndarray
+    rounded: np.ndarray
+
+
 @dataclass
 class FactorPoint:
     """A factor V with A V, the gradient along the spheres, and the diagonal's multipliers."""
 
     factor: np.ndarray
     product: np.ndarray
+    rounded: np.ndarray
     gradient: np.ndarray
     gram: np.ndarray
     row_multipliers: np.ndarray
@@ -47,8 +59,14 @@ class FactorPoint:
     overlap: float
     value: float
 
+    @property
+    def known(self) -> Known:
+        return Known(self.factor, self.product, self.rounded)
+
 
 class FactorObjective:
+    """With a `rounded` copy of the matrix, only the change of a factor is multiplied, by that."""
+
     def __init__(self, matrix: Operator, squares: float, box: Box, n_threads: int) -> None:
         self.matrix, self.squares, self.box, self.n_threads = matrix, squares, box, n_threads
         self.radius = radii(box)
@@ -56,25 +74,29 @@ class FactorObjective:
         self.bounds = BoundPenalty(box.astype(matrix.dtype), n_threads)
         self.eps = float(np.finfo(matrix.dtype).eps)
         self.sums = np.empty(matrix.n)
+        self.rounded: RoundedMatrix | None = None
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> float:
         factors.row_dots(a, b, self.sums, self.n_threads)
         return float(self.sums.sum())
 
-    def at(self, factor: np.ndarray) -> FactorPoint:
-        """Evaluate at a factor, after putting its rows on their spheres in place."""
+    def at(self, factor: np.ndarray, near: Known | None = None) -> FactorPoint:
+        """Evaluate at a factor, after putting its rows on their spheres in place.
+
+        Without a known point `near` it, the product is exact.
+        """
         factors.retract(factor, 0.0, factor, self.radius, factor, self.n_threads)
-        return self.given(factor, self.matrix.multiply(factor))
+        return self.given(self._multiplied(factor, near))
 
     def along(self, point: FactorPoint, direction: np.ndarray, length: float) -> FactorPoint:
         moved = np.empty_like(direction)
         factors.retract(point.factor, length, direction, self.radius, moved, self.n_threads)
-        return self.given(moved, self.matrix.multiply(moved))
+        return self.given(self._multiplied(moved, point.known))
 
-    def given(self, factor: np.ndarray, product: np.ndarray) -> FactorPoint:
-        """Evaluate where the product with A is known already."""
+    def given(self, known: Known) -> FactorPoint:
+        factor, product = known.factor, known.product
         n_threads, entries = self.n_threads, self.bounds.entries
-        gram = team_matmul(factor.T, factor, n_threads)
+        gram = team_gram(factor, factor, n_threads)
         gradient = team_matmul(factor, gram, n_threads, product.copy(), beta=-1.0)
         values = entries.sample(factor, factor, n_threads)
         push = self.bounds.push(values)
@@ -85,7 +107,7 @@ class FactorObjective:
         overlap = self.dot(factor, product)
         value = (squared - 2 * overlap + entries.dot(push, push) / self.bounds.penalty) / 4
         return FactorPoint(
-            factor, product, gradient, gram, multipliers, values, squared**0.5, overlap, value
+            *known, gradient, gram, multipliers, values, squared**0.5, overlap, value
         )
 
     def squared_distance(self, point: FactorPoint) -> float:
@@ -97,9 +119,21 @@ class FactorObjective:
 
     def slack_product(self, point: FactorPoint, block: np.ndarray) -> np.ndarray:
         """Multiply by S = V V' - A - Z. V is optimal when S V = 0 and S is PSD."""
-        image = self.matrix.multiply(block)
+        image = (self.rounded or self.matrix).multiply(block)
         image += point.row_multipliers[:, None].astype(block.dtype) * block
         push = self.bounds.push(point.bounded_values)
         self.bounds.entries.add_product(push, block, image, self.n_threads)
         inner = team_matmul(point.factor.T, block, self.n_threads)
         return team_matmul(point.factor, inner, self.n_threads, image, beta=-1.0)
+
+    def _multiplied(self, factor: np.ndarray, near: Known | None) -> Known:
+        if self.rounded is None or near is None:
+            return Known(factor, self.matrix.multiply(factor), np.zeros(factor.shape[1]))
+        change, product = factor - near.factor, near.product.copy()
+        own, rounded = dot_columns(factor, factor), near.rounded + dot_columns(change, change)
+        # A column that has shrunk would drown in its old errors, so it is multiplied anew.
+        if (anew := rounded > 2 * own).any():
+            tail = np.s_[:, anew.argmax() :]
+            np.copyto(change[tail], factor[tail], where=anew[tail[1]])
+            np.copyto(product[tail], 0, where=anew[tail[1]])
+        return Known(factor, self.rounded.multiply(change, product), np.where(anew, own, rounded))

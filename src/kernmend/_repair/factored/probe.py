@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmend._core.linalg import eigenpairs, team_matmul
+from kernmend._core.matrices.rounded import draw_rows
 from kernmend._ext import factors
 from kernmend._repair.factored.surrogate import Surrogate
 
@@ -91,12 +92,7 @@ def _draw_rows(
     n = len(factor)
     sizes = np.einsum("ij,ij->i", factor, factor).astype(float)
     slack = 1 / (np.maximum(shifts, 0) + 0.02 * np.abs(shifts).mean() + 1e-30) ** 2
-    doubts = [np.ones(n), sizes, slack, surrogate.last_surprise() ** 2]
-    chances = np.sum([doubt / doubt.sum() for doubt in doubts if doubt.any()], axis=0)
-    chances = np.minimum(n_rows * chances / chances.sum(), 1)
-    # Systematic sampling: evenly along the rows, and so through any sorted classes.
-    index = np.flatnonzero(np.diff(np.floor(np.cumsum(np.append(rng.random(), chances)))))
-    return index, 1 / chances[index]
+    return draw_rows([np.ones(n), sizes, slack, surrogate.last_surprise() ** 2], n_rows, rng)
 
 
 def _newton_moves(

@@ -2,12 +2,17 @@
 
 import numpy as np
 
+from kernmend._core.linalg import team_matmul
 from kernmend._core.matrices.subspace import RitzPairs, Subspace
 from kernmend._repair.factored.descent import Descent
+from kernmend._repair.factored.ritz import Ritz
 from kernmend._repair.factored.surrogate import Surrogate
 
 SPARE = 8
 _BLOCK, _LANCZOS_STEPS = 16, 4
+# Spare columns speed up the weakest needed ones. As shares of those: the least, and the usual.
+_LEAST_SPARE, _USUAL_SPARE = 0.02, 0.08
+_GROWTH_PER_WEAK_COLUMN = 1.25
 
 
 def rounded_rank(rank: float, limit: int) -> int:
@@ -15,33 +20,32 @@ def rounded_rank(rank: float, limit: int) -> int:
     return min(-(-int(rank) // 8) * 8, limit)
 
 
-def target_weights(descent: Descent) -> np.ndarray:
-    """The squared length that each aligned column is heading for: its own, less v' S v / v' v."""
-    point = descent.point
-    weights = point.gram.diagonal().astype(float)
-    pull = np.einsum("ij,ij->j", point.factor, point.gradient)
-    return weights - np.divide(pull, weights, out=np.zeros_like(weights), where=weights > 0)
+def ample_rank(rank: float, age: float, limit: int) -> int:
+    """The width for a rank that was counted after `age` steps. Early counts are too low."""
+    return rounded_rank(rank * (1 + _USUAL_SPARE + 1 / age) + SPARE, limit)
 
 
-def drop_dead_columns(descent: Descent, negligible: float) -> None:
-    """Drop aligned columns whose weights together are negligible, except for some spare ones."""
-    weights = descent.point.gram.diagonal().astype(float)
-    tail = np.sqrt(np.cumsum(weights[::-1] ** 2))[::-1]
-    alive = int((tail > negligible).sum())
-    wanted = rounded_rank(alive + SPARE, len(weights))
-    if wanted < len(weights):
-        descent.keep_columns(wanted)
+def lacks_spare(ritz: Ritz, width: int, negligible: float) -> bool:
+    needed = ritz.count_needed(negligible)
+    return width - needed < 2 + _LEAST_SPARE * needed
 
 
-def lowest_slack(descent: Descent, rng: np.random.Generator) -> RitzPairs:
+def wider_rank(ritz: Ritz, width: int, limit: int) -> int:
+    """The weakest values lie about as densely as those that are still missing."""
+    weak = int((ritz.values < 2 * ritz.values[-1]).sum())
+    added = max(2 * SPARE, _USUAL_SPARE * width) + _GROWTH_PER_WEAK_COLUMN * weak
+    return rounded_rank(width + added, limit)
+
+
+def lowest_slack(descent: Descent, ritz: Ritz, rng: np.random.Generator) -> RitzPairs:
     """Estimate the lowest eigenpairs of the dual slack; negative ones are columns to add.
 
-    The weakest columns have been converging to just these vectors, so Lanczos starts from them.
+    The best spare columns have been converging to just these vectors, so Lanczos starts from them.
     """
-    objective, point = descent.objective, descent.point
+    objective, point, count = descent.objective, descent.point, _BLOCK * 3 // 4
     start = rng.standard_normal((len(point.factor), _BLOCK), point.factor.dtype.type)
-    weakest = point.factor[:, -(_BLOCK * 3 // 4) :]
-    start[:, : weakest.shape[1]] = weakest
+    turn = ritz.turn[:, : int((ritz.values > 0).sum()) + count][:, -count:]
+    start[:, : turn.shape[1]] = team_matmul(point.factor, turn, objective.n_threads)
     start[objective.radius == 0] = 0
     space = Subspace(lambda x: objective.slack_product(point, x), start, objective.n_threads)
     for _ in range(_LANCZOS_STEPS - 1):
@@ -50,28 +54,25 @@ def lowest_slack(descent: Descent, rng: np.random.Generator) -> RitzPairs:
     return space.lowest(_BLOCK)
 
 
-def count_strays(descent: Descent, slack: RitzPairs) -> int:
-    """Count the missing columns, if each is one row's own and dying columns can make room."""
-    missing = slack.vectors[:, slack.values < 0]
-    n_dying = int((target_weights(descent) < 0).sum())
-    is_one_row = np.square(missing).max(axis=0) > 0.5
-    return len(is_one_row) if is_one_row.all() and 2 * len(is_one_row) <= n_dying else 0
+def count_strays(ritz: Ritz, slack: RitzPairs) -> int:
+    """Count the missing columns, if each is one row's own and spare columns can make room."""
+    is_one_row = np.square(slack.vectors[:, slack.values < 0]).max(axis=0) > 0.5
+    has_room = 2 * len(is_one_row) <= (ritz.values < 0).sum()
+    return len(is_one_row) if is_one_row.all() and has_room else 0
 
 
-def widened(
-    descent: Descent, rank: int, slack: RitzPairs | None, rng: np.random.Generator
+def new_columns(
+    descent: Descent, count: int, weight: float, slack: RitzPairs | None, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return the factor with `rank` columns: negative slack vectors first, then random ones."""
-    objective, point = descent.objective, descent.point
-    n, count = len(point.factor), rank - point.factor.shape[1]
-    added = rng.standard_normal((n, count), point.factor.dtype.type)
+    """Return negative slack vectors first, and then random ones of this squared length."""
+    objective, factor = descent.objective, descent.point.factor
+    added = rng.standard_normal((len(factor), count), factor.dtype.type)
     added[objective.radius == 0] = 0
-    weight = max(float(point.gram.diagonal().min()) / 4, objective.eps * point.norm)
-    added *= (weight / n) ** 0.5
-    if isinstance(objective.matrix, Surrogate):  # it knows which columns come next
-        known = objective.matrix.next_vectors(point.factor, count)
+    added *= (weight / len(factor)) ** 0.5
+    if count and isinstance(objective.matrix, Surrogate):  # it knows which columns come next
+        known = objective.matrix.next_vectors(factor, count)
         added[:, count - known.shape[1] :] = known * weight**0.5
     if slack is not None:
         useful = min(int((slack.values < 0).sum()), count)
         added[:, :useful] = slack.vectors[:, :useful] * np.sqrt(-slack.values[:useful])
-    return np.hstack([point.factor, added])
+    return added

@@ -9,18 +9,22 @@ from kernmend._core.memory import require_memory
 from kernmend._repair.factored import rank as ranks
 from kernmend._repair.factored.bounds import BYTES_PER_BOUND
 from kernmend._repair.factored.descent import ARRAYS_NEEDED, Descent
-from kernmend._repair.factored.objective import FactorObjective, Operator
+from kernmend._repair.factored.objective import FactorObjective, Known, Operator
+from kernmend._repair.factored.ritz import Ritz
 from kernmend._repair.solving.checkpoint import State
 from kernmend._repair.solving.repair import Anchor
 from kernmend._repair.solving.run import SolverRun
 from kernmend._repair.statement.box import Box
 
-# These counts of steps, and the shares below, were tuned on the MNIST and repair benchmarks.
-_FIRST_REVIEW, _LONGEST_REVIEW_GAP, _STALL_AGE = 4, 16, 32
-_STALLED_RATE, _SLOW_MULTIPLIER_RATE = 0.7, 0.8
+# Steps between reviews of the columns. The gap doubles while reviews fail to cut the error so far.
+_REVIEW_GAP, _LONGEST_REVIEW_GAP, _STALLED_RATE = 3, 32, 0.7
+_SLOW_MULTIPLIER_RATE = 0.8
 _SETTLED_FORCES, _SETTLED_TOLS, _WIDEST_MARGIN = 1.5, 0.3, 0.003
-_GROWTH_PER_WEAK_COLUMN = 1.25
 _FALL_PER_SCAN, _LASTING_MARGIN = 4, 3
+# Shares of the tolerance: for the columns that are left out, and for the drift of rounded products.
+_NEGLIGIBLE, _MOST_DRIFT = 0.1, 0.4
+# A review lowers the error by up to this factor, so a smaller drift can wait for the next one.
+_FALL_PER_REVIEW = 16
 _FIRST_SHARE = 0.75
 _ROUNDING = "rounding errors stop further progress; raise tol"
 
@@ -40,7 +44,7 @@ class FactorSearch:
         self.rng = run.generator(1)
         self.obstacle = ""
         self.n_steps = 0
-        self._since_update = 0
+        self._since_update, self._has_reviewed_stuck = 0, False
         self._last_residual = self._reviewed_error = self._scanned_error = np.inf
         self.use(matrix, run.memory_limit)
 
@@ -77,7 +81,6 @@ class FactorSearch:
             "columns": bounds.entries.columns,
             "multipliers": bounds.multipliers,
             "penalty": bounds.penalty,
-            "falls": self.descent.falls if factor is None else [],
         }
 
     def begin(self, factor: np.ndarray, age: int = 0) -> None:
@@ -85,77 +88,85 @@ class FactorSearch:
         vars(self).pop("descent", None)  # frees its arrays first
         factor = np.ascontiguousarray(factor[:, : self.most_columns])
         self._reserve(factor.shape[1])
-        self.descent = Descent(self.objective, self.objective.at(factor))
-        self.lowest_slack = -np.inf
-        self._age, self._next_review = age, age + max(age, _FIRST_REVIEW)
+        nothing = np.broadcast_to(factor.dtype.type(0), factor.shape)
+        known = Known(nothing, nothing, np.zeros(factor.shape[1]))
+        self.descent = Descent(self.objective, self.objective.at(factor, known))
+        self.lowest_slack, self._is_scanned = -np.inf, False
+        self._age, self._gap, self._next_review = age, _REVIEW_GAP, age + _REVIEW_GAP
 
     def refresh(self, product: np.ndarray) -> None:
         """Note that the matrix has changed a little, and has this product with the factor."""
         self._reserve(product.shape[1])
-        self.descent.replace_point(self.objective.given(self.descent.point.factor, product))
-        self.descent.falls = []
+        known = self.descent.point.known._replace(product=product)
+        self.descent.replace_point(self.objective.given(known))
+        self.descent.trail.restart(self.descent.point.factor)
+        self._reviewed_error = np.inf
 
     def descend(self, last_step: float) -> float:
         """Take recorded steps until the run's tolerance is met, and return the error."""
-        run = self.run
+        run, dtype = self.run, self.objective.matrix.dtype
         while True:
-            scanned, error = self._step(run.tol, always_scans=True), self.error()
+            self._step(run.tol, is_exact=True)
+            if ((error := self.error()) <= run.tol or self.descent.is_stuck) and self._scan_anew():
+                error = self.error()
             stop = run.step(error, self.state) or run.n_iter >= last_step
-            accurate = scanned and error <= run.tol
-            dtype = self.objective.matrix.dtype
-            accurate = accurate and (stop or run.is_accurate(error, self.box.n, dtype))
+            accurate = error <= run.tol and (stop or run.is_accurate(error, self.box.n, dtype))
             if stop and not accurate:
                 return math.inf
-            if accurate or (scanned and self.descent.is_stuck):
-                missing, slack = self._check_rank(is_final=True)
-                if self._is_wide_enough(missing, error, run.tol):
-                    self.obstacle = _ROUNDING if error > run.tol else ""
+            if accurate or self.descent.is_stuck:
+                is_stuck, ritz = self.descent.is_stuck, self.descent.ritz()
+                error = max(error, ritz.error / self.norm())
+                if error > run.tol and not (stop or (is_stuck and self._has_reviewed_stuck)):
+                    self._review(run.tol, ritz, may_drop=True)
+                    self._has_reviewed_stuck = is_stuck
+                    continue
+                missing, slack = self._check_rank(ritz)
+                if self._is_wide_enough(ritz, missing, error, run.tol):
+                    self.obstacle = _ROUNDING if error > run.tol and not stop else ""
                     return max(error, missing)
-                if stop or not self._grow(slack):
+                if stop or not self._grow(ritz, slack):
                     return max(error + missing, 2 * run.tol)
-            elif self._review_rank(error):
-                negligible = max(self.descent.step_error(), run.tol * self.norm()) / 20
-                ranks.drop_dead_columns(self.descent, negligible)
 
     def relax(self, tol: float, most_steps: int) -> None:
-        """Take unrecorded steps on a surrogate. Dying columns stay: a lesson may revive them."""
+        """Take unrecorded steps on a surrogate. Spare columns stay: a pass may revive them."""
         for step in range(most_steps):
-            if step:
-                self._review_rank(self.error())
-            self._step(tol, always_scans=False)
+            self._step(tol, is_exact=False)
             if self.descent.is_stuck or (min(step, self._age - 4) >= 2 and self.error() <= tol):
                 return
 
     def confirm(self, error: float, tol: float) -> float:
         """Return the error after a look for broken bounds and missing columns, which are added."""
-        if self.objective.bounds.is_needed:
-            self.rescan(error * self.norm())
-            if (error := max(error, self.error())) > tol:
-                return error
-        missing, slack = self._check_rank(is_final=True)
-        if self._is_wide_enough(missing, error, self.run.tol):
+        if self._scan_anew() and (error := max(error, self.error())) > tol:
+            return error
+        ritz = self.descent.ritz()
+        if (error := max(error, ritz.error / self.norm())) > tol:
+            self._review(tol, ritz, may_drop=False)
+            return error
+        missing, slack = self._check_rank(ritz)
+        if self._is_wide_enough(ritz, missing, error, self.run.tol):
             return max(error, min(missing, tol))
         # A wider factor needs another pass, which a few stray rows are not worth.
-        if count := ranks.count_strays(self.descent, slack):
-            rank = self.descent.point.factor.shape[1]
-            self.descent.keep_columns(rank - count)
-            self._restart(rank, slack)
+        if count := ranks.count_strays(ritz, slack):
+            self._reweigh(ritz, self.width - count, self.width, self.run.tol, slack)
         else:
-            self._grow(slack)
+            self._grow(ritz, slack)
         return max(error + missing, 2 * self.run.tol)
 
     def inspect(self) -> float:
         """Return the error of a search that was cut short."""
         self.rescan()
-        error = self.error()
-        return error + self._check_rank(is_final=True)[0]
+        return self.error() + self._check_rank(self.descent.ritz())[0]
+
+    @property
+    def width(self) -> int:
+        return self.descent.point.factor.shape[1]
 
     def norm(self) -> float:
         return max(self.descent.point.norm, self.objective.eps * self.objective.squares**0.5, 1e-30)
 
     def error(self) -> float:
         bounds, point, norm = self.objective.bounds, self.descent.point, self.norm()
-        error = self.descent.error() / norm
+        error = math.hypot(self.descent.error(), self._drift()) / norm
         if not bounds.is_needed:
             return error
         violation = (4 + bounds.penalty) ** 0.5 * bounds.residual(point.bounded_values)
@@ -168,27 +179,56 @@ class FactorSearch:
         if not bounds.is_needed:
             return
         margin = min(error, _WIDEST_MARGIN * self.norm()) / self.box.n
-        room = self.memory - working_memory(self.box.n, point.factor.shape[1], point.factor.dtype)
+        room = self.memory - working_memory(self.box.n, self.width, point.factor.dtype)
+        room -= self.objective.rounded.nbytes if self.objective.rounded else 0
         bounds.multipliers = bounds.multipliers if multipliers is None else multipliers
         bounds.rescan(point.factor, margin, room)
-        self._reserve(point.factor.shape[1])
-        self.descent.replace_point(self.objective.given(point.factor, point.product))
+        self._reserve(self.width)
+        self._is_scanned = True
+        self.descent.replace_point(self.objective.given(point.known))
 
-    def _step(self, tol: float, *, always_scans: bool) -> bool:
-        """Return whether all bounds are known to have been looked at since."""
-        self.descent.step()
-        self.n_steps += 1
-        self._age, self._since_update = self._age + 1, self._since_update + 1
-        self.lowest_slack = -np.inf
-        if not self.objective.bounds.is_needed:
-            return True
-        if is_due := self._update_is_due(tol):
-            self._update_multipliers(always_scans)
+    def _scan_anew(self) -> bool:
+        """Look at all bounds, unless that was done at this point. Return whether it has to be."""
+        if is_due := self.objective.bounds.is_needed and not self._is_scanned:
+            is_stuck = self.descent.is_stuck
+            self.rescan(_LASTING_MARGIN * self.descent.step_error())
+            self.descent.is_stuck = is_stuck
         return is_due
 
+    def _drift(self) -> float:
+        """How far the errors of rounded products move the optimum."""
+        point, rounded = self.descent.point, self.objective.rounded
+        if rounded is None:
+            return 0.0
+        squares = rounded.squared_errors(point.factor, point.product)
+        weights, damping = point.gram.diagonal(), self.descent.damping()[rounded.checked, None]
+        floor = self.run.tol * self.norm() / self.width**0.5
+        within = self.width / self.box.n / (weights + floor)
+        return float((squares * (2 * weights / (weights + damping) ** 2 + within)).sum()) ** 0.5
+
+    def _step(self, tol: float, *, is_exact: bool) -> None:
+        """`is_exact` says that the matrix is no surrogate."""
+        if self._age >= self._next_review:
+            self._review(tol, self.descent.ritz(), may_drop=is_exact)
+        else:
+            self.descent.step()
+            self._note_move()
+        if self.objective.bounds.is_needed and self._update_is_due(tol):
+            self._update_multipliers(always_scans=is_exact and not self.objective.rounded)
+
+    def _note_move(self) -> None:
+        self.n_steps += 1
+        self._age, self._since_update = self._age + 1, self._since_update + 1
+        self.lowest_slack, self._is_scanned = -np.inf, False
+
     def _reserve(self, rank: int) -> None:
-        matrix, n_bounds = self.objective.matrix, len(self.objective.bounds.entries)
-        matrix.reserve(working_memory(matrix.n, rank, matrix.dtype) + BYTES_PER_BOUND * n_bounds)
+        objective, matrix = self.objective, self.objective.matrix
+        size = working_memory(matrix.n, rank, matrix.dtype)
+        size += BYTES_PER_BOUND * len(objective.bounds.entries)
+        if objective.rounded and size + objective.rounded.nbytes > self.memory:
+            objective.rounded = None
+            self.descent.replace_point(objective.at(self.descent.point.factor))
+        matrix.reserve(size + (objective.rounded.nbytes if objective.rounded else 0))
 
     def _update_is_due(self, tol: float) -> bool:
         bounds = self.objective.bounds
@@ -197,7 +237,7 @@ class FactorSearch:
         wait = 2 if self.descent.step_error() <= enough else 8 if len(bounds.entries) else 4
         return self.descent.is_stuck or self._since_update >= wait
 
-    def _update_multipliers(self, always_scans: bool) -> None:
+    def _update_multipliers(self, *, always_scans: bool) -> None:
         bounds, point = self.objective.bounds, self.descent.point
         residual, inner = bounds.residual(point.bounded_values), self.descent.step_error()
         push, force = bounds.push(point.bounded_values), bounds.penalty**0.5 * residual
@@ -217,67 +257,66 @@ class FactorSearch:
             self._scanned_error = error
         else:
             bounds.multipliers = push
-            self.descent.replace_point(self.objective.given(point.factor, point.product))
+            self.descent.replace_point(self.objective.given(point.known))
         self.descent.is_stuck = stuck
 
-    def _is_wide_enough(self, missing: float, error: float, tol: float) -> bool:
-        return missing <= max(tol - error, tol / 4, error / 2) and self._has_spare()
-
-    def _has_spare(self) -> bool:
-        """Whether the factor is full, or has columns that are dying. Only then is it optimal."""
-        n, rank = self.descent.point.factor.shape
+    def _is_wide_enough(self, ritz: Ritz, missing: float, error: float, tol: float) -> bool:
+        """Only a factor that is full, or has a column to spare, is optimal."""
         negligible = max(self.run.tol, 10 * self.objective.eps) * self.norm() / 2
-        return rank == n or bool((ranks.target_weights(self.descent) < negligible).any())
+        is_full = self.width == self.box.n or len(ritz.values) < self.width
+        has_spare = is_full or ritz.values[-1] < negligible
+        return has_spare and missing <= max(tol - error, tol / 4, error / 2)
 
-    def _check_rank(self, *, is_final: bool = False) -> tuple[float, RitzPairs]:
+    def _check_rank(self, ritz: Ritz) -> tuple[float, RitzPairs]:
         """Return the relative error that missing columns account for, and those columns."""
-        if is_final:
-            self.final_error = self.descent.error()
-            self.descent.align_columns(forget=True)
-        slack = ranks.lowest_slack(self.descent, self.rng)
+        self.final_error = self.descent.error()
+        slack = ranks.lowest_slack(self.descent, ritz, self.rng)
         self.lowest_slack = float(slack.values[0])
         return float(np.linalg.norm(np.minimum(slack.values, 0))) / self.norm(), slack
 
-    def _review_rank(self, relative_error: float) -> bool:
-        """If it is time, align the columns and add some. Return whether some may go instead."""
-        if self._age < self._next_review:
+    def _review(self, tol: float, ritz: Ritz, *, may_drop: bool) -> None:
+        """Set the columns' weights, and add or drop columns."""
+        error, width = math.hypot(self.descent.step_error(), ritz.error), self.width
+        is_stalled = error > _STALLED_RATE * self._reviewed_error
+        self._reviewed_error = error
+        self._gap = min(2 * self._gap, _LONGEST_REVIEW_GAP) if is_stalled else self._gap
+        negligible = _NEGLIGIBLE * self.run.tol * self.norm()
+        if ranks.lacks_spare(ritz, width, negligible) and self._grow(ritz, None):
+            return
+        if is_stalled and self._gap == _LONGEST_REVIEW_GAP:
+            missing, slack = self._check_rank(ritz)  # too few columns may not meet the bounds
+            if missing > self.error() / 4 and self._grow(ritz, slack):
+                return
+        ample = ranks.ample_rank(ritz.count_needed(negligible), max(self._age, 1), width)
+        width = ample if may_drop and ample < 0.95 * width else width
+        self._reweigh(ritz, width, width, tol, None)
+
+    def _grow(self, ritz: Ritz, slack: RitzPairs | None) -> bool:
+        n, width = self.descent.point.factor.shape
+        kept, wider = width, ranks.wider_rank(ritz, width, self.most_columns)
+        if wider <= width < n:
+            self.obstacle = f"the rank is capped at {width} by memory; raise memory_limit"
             return False
-        self._next_review = self._age + min(self._age, _LONGEST_REVIEW_GAP)
-        descent = self.descent
-        descent.align_columns()
-        error, weights = descent.step_error(), descent.point.gram.diagonal()
-        dying = int((ranks.target_weights(descent) < weights / 2).sum())
-        # Before the error is this small, even a column that will die looks healthy.
-        if dying < 2 and weights[-1] > error / len(weights) ** 0.5 and self._grow(None):
-            return False
-        stalled = self._age >= _STALL_AGE and relative_error > _STALLED_RATE * self._reviewed_error
-        self._reviewed_error = relative_error
-        if stalled:  # too few columns may be unable to meet the bounds at all
-            missing, slack = self._check_rank()
-            return not (missing > relative_error / 4 and self._grow(slack))
+        if width == n:
+            if slack is None:
+                return False
+            # A full factor is at a saddle or short of the optimum: renew its weakest columns.
+            kept, wider = max(n - int((slack.values < 0).sum()), 1), n
+        self._reserve(wider)
+        self._age, self._gap, self._reviewed_error = 0, _REVIEW_GAP, np.inf
+        self._reweigh(ritz, kept, wider, self.run.tol, slack)
         return True
 
-    def _grow(self, slack: RitzPairs | None) -> bool:
-        n, rank = self.descent.point.factor.shape
-        weights = self.descent.point.gram.diagonal()
-        # The fewer weak columns there are, the more are likely to be missing.
-        missing = _GROWTH_PER_WEAK_COLUMN * int((weights < 2 * weights[-1]).sum())
-        wider = ranks.rounded_rank(rank + max(2 * ranks.SPARE, missing), self.most_columns)
-        if wider <= rank:
-            if rank < n:
-                self.obstacle = f"the rank is capped at {rank} by memory; raise memory_limit"
-            elif slack is not None:
-                # A full factor is at a saddle or short of the optimum: renew its weakest columns.
-                self.descent.keep_columns(max(n - int((slack.values < 0).sum()), 1))
-                return self._restart(n, slack)
-            return False
-        return self._restart(wider, slack)
-
-    def _restart(self, rank: int, slack: RitzPairs | None) -> bool:
-        self._reserve(rank)
-        factor = ranks.widened(self.descent, rank, slack, self.rng)
-        self.descent.replace_point(self.descent.point, forget=True)
-        self.objective.bounds.stiffen(1 / 8, rank)
-        self.descent.replace_point(self.objective.at(factor))
-        self._age, self._next_review = 0, _FIRST_REVIEW
-        return True
+    def _reweigh(
+        self, ritz: Ritz, kept: int, width: int, tol: float, slack: RitzPairs | None
+    ) -> None:
+        descent, kept, allowed = self.descent, min(kept, len(ritz.values)), tol * self.norm()
+        # Spare columns are kept so faint that they add nothing to the error, nor to the objective.
+        floor = max(_NEGLIGIBLE * allowed, self.objective.eps * self.norm()) / width**0.5
+        floor *= min(floor / float(descent.damping().mean()), 1.0)
+        weight = max(float(ritz.values[-1]) / 4, floor)
+        added = ranks.new_columns(descent, width - kept, weight, slack, self.rng)
+        exact = self._drift() > max(_MOST_DRIFT * allowed, descent.step_error() / _FALL_PER_REVIEW)
+        descent.reweigh(ritz, kept, floor, added, exact)
+        self._note_move()
+        self._next_review = self._age + self._gap

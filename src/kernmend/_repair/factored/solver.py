@@ -5,24 +5,23 @@ import math
 import numpy as np
 
 from kernmend._core.matrices.base import SymmetricMatrix
+from kernmend._core.matrices.rounded import RoundedMatrix
 from kernmend._core.matrices.survey import survey
 from kernmend._core.threads import outer_team
 from kernmend._repair.factored.finish import finish, gain_at
 from kernmend._repair.factored.passes import Passes
-from kernmend._repair.factored.rank import rounded_rank
 from kernmend._repair.factored.search import FactorSearch, working_memory
-from kernmend._repair.factored.start import first_factor
+from kernmend._repair.factored.start import first_factor, leading_part
 from kernmend._repair.solving.checkpoint import State
+from kernmend._repair.solving.costs import Costs
 from kernmend._repair.solving.repair import Anchor
 from kernmend._repair.solving.run import Solution, SolverRun
 from kernmend._repair.statement.box import Box
 
-__all__ = ["FactoredSolver", "default_rank", "working_memory"]
+__all__ = ["FactoredSolver", "working_memory"]
 
-
-def default_rank(n: int) -> int:
-    """A first guess. The projection's rank grows only slowly with n when much is missing."""
-    return rounded_rank(max(16.0, 22 * np.log(n) - 8), n)
+# The columns of the part that is kept out of the rounding, and out of the search for the rest.
+_LEADING = 48
 
 
 class FactoredSolver:
@@ -48,8 +47,11 @@ class FactoredSolver:
         last_step = math.inf if most_steps is None else run.n_iter + most_steps
         with outer_team(run.n_threads):
             factor = search.restore(state) if state else None
+            rank = rank if factor is None else factor.shape[1]
+            costs = Costs(self.matrix.n, rank, may_round=self._may_round(rank))
             # A run that had come to exact steps goes on with them.
-            if not state or "passes" in state or not (run.resumed or "falls" in state):
+            is_open = not state or "passes" in state or not (run.resumed or "is_exact" in state)
+            if is_open and costs.by_passes(run.tol) < costs.factored(run.tol):
                 self.passes = Passes.if_worthwhile(self.matrix, search)
             if self.passes is not None:
                 error = self.passes.iterate(factor if state and state.get("passes", 1) else None)
@@ -59,8 +61,6 @@ class FactoredSolver:
                 factor, self.passes = self.passes.abandon(), None
             self._begin_exactly(rank, factor)
             del factor
-            if state and run.resumed:  # they give the rate, without which the error is underrated
-                search.descent.falls = list(state.get("falls", ()))
             return math.inf if run.must_stop else search.descend(last_step)
 
     def finish(self, error: float) -> Solution:
@@ -79,7 +79,7 @@ class FactoredSolver:
         return solution
 
     def state(self) -> State:
-        return (self.passes or self.search).state()
+        return self.passes.state() if self.passes else {**self.search.state(), "is_exact": True}
 
     def dual(self) -> State:
         """The multipliers of the diagonal and the bounds, as a guess for a dense solver."""
@@ -95,13 +95,27 @@ class FactoredSolver:
             "multipliers": np.concatenate([point.row_multipliers, push[held]]),
         }
 
+    def _may_round(self, rank: int) -> bool:
+        """Whether a rounded copy would leave the factor and the bounds as much memory again."""
+        matrix = self.matrix
+        spare = self.search.memory - working_memory(matrix.n, rank, matrix.dtype)
+        fits = 2 * RoundedMatrix.bytes_for(matrix) <= spare
+        return fits and matrix.is_local and matrix.dtype == np.float32
+
     def _begin_exactly(self, rank: int, factor: np.ndarray | None) -> None:
-        matrix, search = self.matrix, self.search
-        matrix.expect_many_products()
+        matrix, search, objective = self.matrix, self.search, self.search.objective
         search.use(matrix, self.run.memory_limit)
         rank = min(rank if factor is None else factor.shape[1], search.most_columns)
-        matrix.reserve(working_memory(matrix.n, rank, matrix.dtype))
-        search.objective.squares = (
-            survey(matrix).squares if np.isnan(self.squares) else self.squares
-        )
-        search.begin(first_factor(matrix, self.box, rank, search.rng) if factor is None else factor)
+        rounds = Costs(matrix.n, rank, may_round=self._may_round(rank)).rounding_pays()
+        copy = RoundedMatrix.bytes_for(matrix) if rounds else 0
+        matrix.expect_many_products()
+        matrix.reserve(working_memory(matrix.n, rank, matrix.dtype) + copy)
+        objective.squares = survey(matrix).squares if np.isnan(self.squares) else self.squares
+        if rounds or factor is None:
+            leading, weights = leading_part(matrix, min(_LEADING, rank), search.rng)
+        if rounds:
+            objective.rounded = RoundedMatrix(matrix, leading, weights, search.rng)
+        if factor is None:
+            multiply = (objective.rounded or matrix).multiply
+            factor = first_factor(matrix, multiply, leading, self.box, rank, search.rng)
+        search.begin(factor)

@@ -1,8 +1,16 @@
 """A first factor: the leading eigenpairs of A, lowered until they have the right trace."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from kernmend._core.linalg import eigenpairs, orthonormal_columns, team_matmul
+from kernmend._core.linalg import (
+    eigenpairs,
+    orthonormal_columns,
+    remove_span,
+    team_gram,
+    team_matmul,
+)
 from kernmend._ext import factors
 from kernmend._ext.projections import shift_for_trace
 from kernmend._repair.factored.objective import Operator, radii
@@ -10,23 +18,53 @@ from kernmend._repair.factored.rank import SPARE
 from kernmend._repair.statement.box import Box
 
 WEIGHT_FLOOR = 0.3  # of the shift: a column that starts near zero grows slowly
+_ROOM_FOR_NEGATIVE = 1.2  # products find large negative eigenvalues as readily as positive ones
 
 
-def first_factor(matrix: Operator, box: Box, rank: int, rng: np.random.Generator) -> np.ndarray:
-    """Return an n x rank factor from two products. Its rows still have to be normalised."""
+def leading_part(
+    matrix: Operator, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return B and w such that B diag(w) B' is the largest part of the matrix, from one product."""
     n_threads = matrix.n_threads
-    factor = rng.random((matrix.n, rank), matrix.dtype.type) - matrix.dtype.type(0.5)
+    basis = orthonormal_columns(_some_columns(matrix, count, rng), n_threads)
+    image = matrix.multiply(basis)
+    values, coordinates = eigenpairs(team_gram(basis, image, n_threads))
+    image = team_matmul(image, coordinates, n_threads)
+    # A vector that mixes positive and negative eigenvalues would be divided by nearly zero.
+    kept = abs(values) > 0.5 * np.linalg.norm(image, axis=0)
+    return np.ascontiguousarray(image[:, kept]), 1 / values[kept]
+
+
+def first_factor(
+    matrix: Operator,
+    multiply: Callable[[np.ndarray], np.ndarray],
+    leading: np.ndarray,
+    box: Box,
+    rank: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return an n x rank factor from two products. Its rows still have to be normalised.
+
+    The `leading` directions are kept apart: beside them, rounding would swamp the weak ones.
+    """
+    n_threads, width = matrix.n_threads, min(int(_ROOM_FOR_NEGATIVE * rank), matrix.n)
+    leading = orthonormal_columns(leading, n_threads)
+
+    def beside_leading(block: np.ndarray) -> np.ndarray:
+        for _ in range(2):
+            remove_span(block, leading, n_threads)
+        return orthonormal_columns(block, n_threads)
+
     # Some columns of A span as much as a product with random vectors would, and cost nothing.
-    sample = matrix.columns(np.sort(rng.choice(matrix.n, rank, replace=False)))
-    sample += 0.01 * float(np.abs(sample).mean()) * factor
-    basis = orthonormal_columns(matrix.multiply(orthonormal_columns(sample, n_threads)), n_threads)
-    del sample
+    basis = beside_leading(_some_columns(matrix, max(width - leading.shape[1], 0), rng))
+    basis = np.hstack([leading, beside_leading(multiply(basis)) if basis.size else basis])
+    factor = rng.random((matrix.n, rank), matrix.dtype.type) - matrix.dtype.type(0.5)
     if not basis.shape[1]:
         return factor
-    image = matrix.multiply(basis)
-    values, coordinates = eigenpairs(team_matmul(basis.T, image, n_threads))
+    image = multiply(basis)
+    values, coordinates = eigenpairs(team_gram(basis, image, n_threads))
     shift = max(shift_for_trace(values, box.trace), 0.0) if box.trace else 0.0
-    values, coordinates = values[::-1], coordinates[:, ::-1]
+    values, coordinates = values[::-1][:rank], coordinates[:, ::-1][:, :rank]
     sizes = np.abs(values)
     floor = WEIGHT_FLOOR * max(shift, 0.1 * float(np.median(sizes)), 1e-6 * sizes.max())
     weights = np.maximum(values - shift, max(floor, 1e-12))
@@ -58,6 +96,14 @@ def place(
     pulls[short, -SPARE:] += filler
     factors.retract(pulls, 0.0, pulls, radius, pulls, n_threads)
     return shifts
+
+
+def _some_columns(matrix: Operator, count: int, rng: np.random.Generator) -> np.ndarray:
+    if not count:
+        return np.empty((matrix.n, 0), matrix.dtype)
+    sample = matrix.columns(np.sort(rng.choice(matrix.n, count, replace=False)))
+    noise = rng.random(sample.shape, matrix.dtype.type) - matrix.dtype.type(0.5)
+    return sample + 1e-3 * float(np.abs(sample).mean()) * noise  # duplicates would span nothing
 
 
 def _shorten(pulls: np.ndarray, weights: np.ndarray, box: Box, n_threads: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from kernmend._core.linalg import eigenpairs, orthonormal_columns, team_matmul
+from kernmend._core.linalg import eigenpairs, orthonormal_columns, remove_span, team_matmul
 from kernmend._core.matrices.base import Span, SymmetricMatrix
 
 _RIDGE, _ROUNDING = 1e-4, 1e-6
@@ -63,7 +63,7 @@ class Surrogate:
         leading = np.flatnonzero(self.weights > 0)[: factor.shape[1] + count]
         block = self.basis.take(leading, axis=1)
         block *= np.sqrt(self.weights[leading])
-        _remove_span(block, orthonormal_columns(factor, self.n_threads), self.n_threads)
+        remove_span(block, orthonormal_columns(factor, self.n_threads), self.n_threads)
         if not leading.size:
             return block
         directions = eigenpairs(team_matmul(block.T, block, self.n_threads))[1][:, -count:]
@@ -136,7 +136,7 @@ class Surrogate:
     def _untaught(self, block: np.ndarray) -> np.ndarray:
         """Remove the taught part of a block, in place."""
         for lesson in self.lessons:
-            _remove_span(block, np.hsplit(lesson, 2)[0], self.n_threads)
+            remove_span(block, np.hsplit(lesson, 2)[0], self.n_threads)
         return block
 
     def _lesson(self, taught: np.ndarray, error: np.ndarray) -> np.ndarray:
@@ -151,8 +151,3 @@ class Surrogate:
         error = self._add_lessons(self.lessons, taught, slice(None), np.zeros_like(taught))
         self.lessons.clear()
         self.lessons.append(self._lesson(taught, error))
-
-
-def _remove_span(block: np.ndarray, basis: np.ndarray, n_threads: int) -> None:
-    inner = team_matmul(basis.T, block, n_threads)
-    team_matmul(basis, inner, n_threads, block, alpha=-1.0, beta=1.0)

@@ -13,7 +13,7 @@ from kernmend._repair.dense.solver import DUAL_MATRICES, solve_dual
 from kernmend._repair.factored.solver import FactoredSolver, working_memory
 from kernmend._repair.solving.checkpoint import State
 from kernmend._repair.solving.congruence import solve_congruent
-from kernmend._repair.solving.costs import Patience, step_cost
+from kernmend._repair.solving.costs import Costs, Patience
 from kernmend._repair.solving.run import (
     DOUBLE_ROWS,
     SINGLE_TOL,
@@ -27,8 +27,6 @@ from kernmend._repair.solving.task import Task
 _WARM_START_STEPS = 70
 # Near the best that float32 can do.
 _WARM_START_TOL = 4e-6
-# The most that Newton spends on a factored start, in decompositions.
-_WARM_START_COST = 3.5
 
 
 def dual_memory(n: int, dtype: np.dtype, run: SolverRun) -> int:
@@ -37,6 +35,11 @@ def dual_memory(n: int, dtype: np.dtype, run: SolverRun) -> int:
 
 def factor_memory(n: int, dtype: np.dtype, run: SolverRun) -> int:
     return working_memory(n, min(n, 16), dtype)
+
+
+def warm_start_tol(task: Task) -> float:
+    """The error to which a factored run in float32 goes before Newton's method."""
+    return max(task.run.tol, 1e-4 if task.problem.box.can_bind else _WARM_START_TOL)
 
 
 def solve_by_decomposition(
@@ -49,11 +52,9 @@ def solve_by_decomposition(
             matrix.to_dense(), task.row_weights, task.problem.box, task.anchor, run, earlier
         )
     if task.first_rank and guess is None:
-        tol = max(run.tol, 1e-4 if task.problem.box.can_bind else _WARM_START_TOL)
-        steps = min(
-            _WARM_START_COST / step_cost(task.problem.box, task.first_rank), _WARM_START_STEPS
-        )
-        quiet = replace(run, tol=tol, monitor=Monitor("start"), checkpoint=None)
+        costs = Costs(matrix.n, task.first_rank, task.binding)
+        steps = min(costs.newton(is_warm=True) / costs.step(SINGLE_TOL), _WARM_START_STEPS)
+        quiet = replace(run, tol=warm_start_tol(task), monitor=Monitor("start"), checkpoint=None)
         solver = _factored(task, np.float32, replace(quiet, max_iter=math.ceil(steps)))
         is_near = solver.iterate(task.first_rank) < SINGLE_TOL
         guess = solver.dual()
@@ -79,7 +80,7 @@ def solve_by_factor(task: Task) -> Solution:
         state, run.trusted_from = task.earlier.factored_state(), run.n_iter + STEPS_TO_LEARN_RATE
     if task.may_switch:
         width = state["factor"].shape[1] if state else rank
-        run.is_too_slow = Patience(task.problem.box, width, run.tol, run.n_iter)
+        run.is_too_slow = Patience(Costs(matrix.n, width, task.binding), run.tol, run.n_iter)
     if isinstance(matrix, DenseMatrix):
         dtype = decomposition_dtype(matrix.n, np.dtype(np.float32), run.tol)
         if dtype == np.float64 and matrix.n > DOUBLE_ROWS and not run.resumed:

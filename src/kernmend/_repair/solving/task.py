@@ -28,6 +28,7 @@ class Task:
     backend: Backend | None = None
     unknown: np.ndarray | None = None  # a mask, for the solver that completes them
     first_rank: int | None = None
+    binding: float = 0.0  # the share of the entries that bounds are likely to hold
     few_negative: bool = False
     may_switch: bool = False
     row_weights: np.ndarray | None = None
