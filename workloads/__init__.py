@@ -27,6 +27,7 @@ from .imputation import (
     ubiquitin,
 )
 from .neighbours import genotypes, mice, nearest, neighbour_cases, recall, repeated_samples
+from .ratings import ratings, ratings_error, star_ratings
 from .repair import factor_correlation, invalid_stack, mirrored, repair_case
 from .sources import DATA, SOURCES, MissingData, available, load, path, table, using
 from .varied import varied_problem

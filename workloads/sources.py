@@ -60,6 +60,7 @@ SOURCES = {
     "ubiquitin": Source("ubiquitin.npz"),
     "stocks": Source("stocks.npz", stand_in=stand_ins.returns),
     "moods": Source("moods.npz"),
+    "ratings": Source("ratings.npz"),
     "panels": Source("panels"),
     "invalid correlations": Source("invalid_correlations"),
 }

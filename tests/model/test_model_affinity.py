@@ -67,12 +67,11 @@ def test_only_two_empty_sets_are_undefined_for_jaccard():
         assert model([[0, 0], [1, 0], [0, 0]], "jaccard").n_undefined == 1
 
 
-@pytest.mark.parametrize("implicit", ["zero", "missing"])
-def test_a_sparse_table_that_is_mostly_unmodelled_says_so(implicit, monkeypatch):
+def test_a_sparse_table_that_is_mostly_unmodelled_says_so(monkeypatch):
     monkeypatch.setattr(layout, "_SMALL_BLOCK_CELLS", 0)
     monkeypatch.setattr(layout, "_MOST_BLOCK_COLUMNS", 4)
     with pytest.warns(km.DataWarning, match="4 busiest features.* [89].% of the missing"):
-        model(sparse_rows(hide(structured(), 0.5), implicit), implicit=implicit)
+        model(sparse_rows(hide(structured(), 0.5), "zero"))
 
 
 @pytest.mark.long

@@ -35,7 +35,7 @@ class Split(Holdout):
         training = np.where(self.hidden, np.nan, values)
         binary = bool(np.isin(training[~np.isnan(training)], (0, 1)).all())
         predictor = fit_predictor(sample_rows(training, seed), binary, seed, n_threads)
-        guess = predictor.complete(training, n_threads)[0]
+        guess = predictor.expected(training, n_threads)[0]
         if metric.is_mixed:  # A category's guess is a code.
             guess = np.where(np.any(training % 1 > 0, axis=0), guess, guess.round())
         return reference_affinity(values, self.hidden, self.share, guess, metric)

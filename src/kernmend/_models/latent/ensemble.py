@@ -22,10 +22,6 @@ class Ensemble:
     axes: np.ndarray | None = None
     mixtures: list[Mixture] = field(default_factory=list)
 
-    @property
-    def nbytes(self) -> int:
-        return self.model.nbytes + sum(mixture.models.nbytes for mixture in self.mixtures)
-
     def embed(self, scores: Scores) -> np.ndarray:
         return scores.means[:, : self.model.rank] @ self.axes
 

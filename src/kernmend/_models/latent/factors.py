@@ -81,10 +81,6 @@ class Factors:
             rank, loadings, moments, totals, precisions, residuals, loading_priors, score_priors
         )
 
-    @property
-    def nbytes(self) -> int:
-        return self.loadings.nbytes + self.moments.nbytes
-
     def refitted(self, cells: Cells, groups: Groups, rule: NoiseRule) -> "Factors":
         """Return the models after one more EM step, on `cells`."""
         model = Factors.blank(*self.precisions.shape, self.rank)

@@ -1,8 +1,7 @@
-"""Predict the missing cells of a dense table, and how far off each row's predictions are."""
+"""Predict the missing cells of a dense table, and their variances."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from kernmend._models.latent.factors import Factors, NoiseRule, Scores
 from kernmend._models.latent.heldout import HeldOut
 from kernmend._models.latent.selection import Selection
 from kernmend._tables.cells import row_chunks
-from kernmend._tables.holdout import Holdout, by_owner, hide_tenth
+from kernmend._tables.holdout import Holdout, hide_tenth
 
 MOST_FITTED_ROWS = 16_384
 FIT_BYTES_PER_CELL = 50
@@ -25,54 +24,26 @@ _SHARE_WORTH_A_REFIT = 0.03
 _CELLS_PER_BATCH = 2**22
 
 
-class CellModel(Protocol):
-    @property
-    def nbytes(self) -> int: ...
-
-    def complete(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the expected table, and each row's root expected squared distance from it."""
-
-
-# Takes the arguments of `fit_predictor`.
-FitCells = Callable[..., CellModel]
-
-
 @dataclass(frozen=True)
 class Predictor:
-    """Column means, improved by an `ensemble` over the `modelled` columns where there is one.
-
-    An error along a row does not turn it. If `across` is "plain" or "centred", only the error
-    across the row, or across the centred row, counts as its uncertainty.
-    """
+    """Column means, improved by an `ensemble` over the `modelled` columns where there is one."""
 
     columns: Columns
-    binary: bool
     modelled: np.ndarray
-    across: str | None = None
     ensemble: Ensemble | None = None
     link: Link | None = None
-    variance_terms: np.ndarray | None = None
+    variance_terms: np.ndarray | None = None  # None for binary cells
 
     def expected(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the expected table, and each cell's variance, which is 0 where it is observed."""
         filled, variances = values.copy(), np.empty(values.shape, values.dtype)
-        for rows in _batches(values):
+        for rows in row_chunks(len(values), max(values.shape[1], 64), budget=_CELLS_PER_BATCH):
             relative = self._fill(filled[rows], n_threads)
-            np.multiply(relative, self.columns.scale**2, out=variances[rows])
+            with np.errstate(over="ignore", invalid="ignore"):
+                np.multiply(
+                    relative, (self.columns.scale**2).astype(values.dtype), out=variances[rows]
+                )
         return filled, variances
-
-    def complete(self, values: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the expected table, and each row's root expected squared distance from it."""
-        filled, squares = values.copy(), np.empty(len(values))
-        for rows in _batches(values):
-            relative = self._fill(filled[rows], n_threads)
-            counted = counted_shares(relative, filled[rows], self.across)
-            squares[rows] = np.einsum("ij,j->i", counted, self.columns.weights)
-        return filled, self.columns.scale.max() * np.sqrt(squares)
-
-    @property
-    def nbytes(self) -> int:
-        return 4 * self.columns.centre.nbytes + (self.ensemble.nbytes if self.ensemble else 0)
 
     def _fill(self, values: np.ndarray, n_threads: int) -> np.ndarray:
         """Fill the holes in place, and return each cell's variance over that of its column."""
@@ -109,10 +80,6 @@ class Predictor:
         return relative
 
 
-def _batches(values: np.ndarray) -> list[slice]:
-    return row_chunks(len(values), max(values.shape[1], 64), budget=_CELLS_PER_BATCH)
-
-
 @dataclass(frozen=True)
 class HeldOutFit:
     """`blind` never saw the held-out cells, and made the `guesses`. `predictor` has seen all."""
@@ -122,35 +89,18 @@ class HeldOutFit:
     guesses: np.ndarray
 
 
-def counted_shares(missing: np.ndarray, filled: np.ndarray, across: str | None) -> np.ndarray:
-    """Return the share of each cell's variance that counts, as `Predictor` explains."""
-    if across is None:
-        return missing
-    rows = filled - filled.mean(axis=1, keepdims=True, dtype=float) * (across == "centred")
-    rows /= np.abs(rows).max(axis=1, keepdims=True) + np.finfo(float).tiny
-    squares = np.square(rows, out=rows)
-    return missing * (1 - squares / np.maximum(squares.sum(axis=1, keepdims=True), 1))
-
-
 def fit_predictor(
     values: np.ndarray,
     binary: bool,
     seed: int,
     n_threads: int,
     *,
-    across: str | None = None,
     quick: bool = False,
-    owners: np.ndarray | None = None,
 ) -> Predictor:
-    """Fit a table in which every column has an observed cell; if `quick`, the smallest model.
-
-    Columns with the same number in `owners` are the indicators of one category.
-    """
+    """Fit a table in which every column has an observed cell; if `quick`, the smallest model."""
     rng, varied = np.random.default_rng(seed), np.fmin.reduce(values) < np.fmax.reduce(values)
-    (split,) = by_owner(
-        lambda x: [hide_tenth(x, rng, owners is not None or varied)], values, owners
-    )
-    return fit_held_out(split, binary, rng, n_threads, across=across, quick=quick).predictor
+    split = hide_tenth(values, rng, varied)
+    return fit_held_out(split, binary, rng, n_threads, quick=quick).predictor
 
 
 def fit_held_out(
@@ -159,7 +109,6 @@ def fit_held_out(
     seed: int | np.random.Generator,
     n_threads: int,
     *,
-    across: str | None = None,
     quick: bool = False,
     on_progress: Callable[[float], object] = lambda share: None,
 ) -> HeldOutFit:
@@ -177,7 +126,7 @@ def fit_held_out(
     blind_columns = replace(describe_columns(training, binary), scale=columns.scale)
     training[0, emptied] = np.nan
     plain, rows, at = (
-        Predictor(columns, binary, modelled, across),
+        Predictor(columns, modelled),
         *np.divmod(split.cells, len(modelled)),
     )
     guesses, judged = blind_columns.centre[at], (modelled & ~emptied)[at]

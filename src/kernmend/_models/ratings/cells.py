@@ -31,13 +31,14 @@ def without(cells: sparse.csr_array, places: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((*kept, starts), cells.shape)
 
 
-def suits_ratings(cells: sparse.csr_array) -> bool:
+def suits_ratings(cells: sparse.csr_array, stays_sparse: bool = False) -> bool:
     """Whether biases and factors are the best model of a table without empty columns.
 
-    They are where columns measure alike, and many have too few cells to be described alone.
+    They are where columns measure alike, and many have too few cells to be described alone. A
+    large table that `stays_sparse` has no other model.
     """
     share = cells.nnz / max(np.prod(cells.shape, dtype=float), 1)
-    if share < _SCANT and cells.nnz > max(share * _LARGE, 1):
+    if share < (MOST_OBSERVED if stays_sparse else _SCANT) and cells.nnz > max(share * _LARGE, 1):
         return True
     if share > MOST_OBSERVED or min(cells.shape) < _FEWEST_LINES or cells.nnz < _FEWEST_CELLS:
         return False

@@ -1,11 +1,14 @@
 """The fitted ratings model. Its time and memory follow the observed cells."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from kernmend._core.memory import require_memory
+from kernmend._core.progress import Progress, progress_bar
+from kernmend._core.resources import Resources
+from kernmend._core.threads import blas_threads
 from kernmend._models.latent.columns import FARTHEST
 from kernmend._models.latent.factors import packed_size
 from kernmend._models.ratings.cells import column_units, without
@@ -18,7 +21,7 @@ _MOST_SWEEPS, _SWEEPS_PER_LOOK, _SWEEPS_ON_ALL_CELLS, _SWEEPS_FOR_A_ROW = 90, 3,
 _MOST_HELD_OUT, _PSEUDO_CELLS = 50_000, 20
 # The moments of all lines may take this many floats, or so many for each cell.
 _FLOATS, _FLOATS_PER_CELL = 2**24, 16
-BYTES_PER_LINE, BYTES_PER_OBSERVED = 1000, 120 + 12 * _FLOATS_PER_CELL
+_BYTES_PER_LINE, _BYTES_PER_CELL, _BYTES_PER_FLOAT = 1200, 100, 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Ratings:
 
     centre: np.ndarray
     scale: np.ndarray
+    extremes: np.ndarray  # of all cells
     columns: Side
     row_prior: Prior
     typical_column: np.ndarray  # the mean of their moments
@@ -102,22 +106,31 @@ class _State:
         typical_row = self.rows.mean_moment(by_row.counts > 0)
         typical_column = self.columns.mean_moment(by_column.counts > 0)
         uncertainty = self.columns.uncertainty(typical_row)
-        centre, scale = units
-        return Ratings(centre, scale, self.columns, self.row_prior, typical_column, uncertainty)
+        centre, scale, extremes = units
+        return Ratings(
+            centre, scale, extremes, self.columns, self.row_prior, typical_column, uncertainty
+        )
 
 
-def fit_ratings(
+def fit_ratings(cells: sparse.csr_array, resources: Resources) -> RatingsFit:
+    """Fit at least two cells. The rank, the sweeps and the variances follow held-out ones."""
+    needed = _BYTES_PER_LINE * sum(cells.shape) + _BYTES_PER_CELL * cells.nnz
+    require_memory(needed, resources.memory_limit, "The model", "pass fewer rows or columns")
+    most_floats = (resources.memory_limit - needed) // _BYTES_PER_FLOAT
+    most_floats = min(most_floats, max(_FLOATS, _FLOATS_PER_CELL * cells.nnz))
+    with progress_bar("fit", resources.progress) as progress, blas_threads(1):
+        return _fit(cells, most_floats, resources.rng("ratings"), resources.n_threads, progress)
+
+
+def _fit(
     cells: sparse.csr_array,
+    most_floats: int,
     rng: np.random.Generator,
     n_threads: int,
-    on_progress: Callable[[float], object] = lambda share: None,
+    progress: Progress,
 ) -> RatingsFit:
-    """Fit at least two cells. The rank, the sweeps and the variances follow held-out ones.
-
-    `on_progress` is told the share of the work that is done.
-    """
-    units = column_units(cells)
-    standard = _standardised(cells, *units)
+    units = *column_units(cells), np.array([cells.data.min(), cells.data.max()], float)
+    standard = _standardised(cells, *units[:2])
     held = rng.choice(cells.nnz, min(cells.nnz // 10 + 1, _MOST_HELD_OUT), replace=False)
     i, j, truth = _rows_of(cells)[held], cells.indices[held], standard.data[held]
     training = without(standard, held)
@@ -129,7 +142,7 @@ def fit_ratings(
         for _ in range(_MOST_SWEEPS // _SWEEPS_PER_LOOK):
             for _ in range(_SWEEPS_PER_LOOK):
                 state, n_sweeps = state.swept(*lines, n_threads), n_sweeps + 1
-                on_progress(n_sweeps / (n_sweeps + _MOST_SWEEPS / 3))
+                progress.reach(n_sweeps / (n_sweeps + _MOST_SWEEPS / 3))
             errors.append(float(np.mean((state.predict(i, j) - truth) ** 2)))
             if len(errors) > 3 and errors[-1] > errors[-2] * (1 - _WORTHWHILE_GAIN):
                 break
@@ -138,7 +151,7 @@ def fit_ratings(
     first, *higher = sorted({min(rank, *cells.shape) for rank in _RANKS})
     least, best = fitted(first)
     for rank in higher:
-        if sum(cells.shape) * packed_size(rank + 2) > max(_FLOATS, _FLOATS_PER_CELL * cells.nnz):
+        if sum(cells.shape) * packed_size(rank + 2) > most_floats:
             break
         error, state = fitted(rank)
         best, is_gain = state if error < least else best, error < least * (1 - _GAIN_TO_DOUBLE)
@@ -153,7 +166,6 @@ def fit_ratings(
     lines = Lines.of(standard), Lines.of(standard.T.tocsr())
     for _ in range(_SWEEPS_ON_ALL_CELLS):
         best = best.swept(*lines, n_threads)
-    on_progress(1.0)
     model = replace(best.model(*lines, *units), variance_level=float(level))
     return RatingsFit(model, i, j, model.centre[j] + model.scale[j] * guesses)
 

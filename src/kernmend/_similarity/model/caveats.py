@@ -55,14 +55,8 @@ def _unmodelled_share(table: Table, estimate: ModelEstimate) -> float:
     layout, values = estimate.layout, table.values
     if layout.rest is None:
         return 0.0
-    listed = values.indices[np.isnan(values.data) == layout.rest.absent_is_zero]
+    listed = values.indices[np.isnan(values.data)]
     holes = [
         np.count_nonzero(np.isin(listed, part)) for part in (layout.block, layout.rest.columns)
     ]
-    if not layout.rest.absent_is_zero:
-        # What is listed here are the observed cells.
-        holes = [
-            table.shape[0] * len(layout.block) - holes[0],
-            table.shape[0] * layout.rest.width - holes[1],
-        ]
     return holes[1] / max(sum(holes), 1)

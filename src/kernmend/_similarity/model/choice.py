@@ -13,7 +13,8 @@ class Choice:
     ----------
     shares : dict
         The weight of each source of the fill: "gaussian", "model" (latent factors) and "imputer"
-        (similar rows). Or just "covariance". It is empty if no cell was missing.
+        (similar rows). Or just "covariance", or "ratings" where few cells are observed.
+        It is empty if no cell was missing.
     near_duplicates : ndarray of shape (m, 2)
         The pairs of rows that were found to be near-duplicates or relatives.
     uses_logs : bool

@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from kernmend._core.memory import claim_memory
 from kernmend._core.progress import Progress, progress_bar
 from kernmend._core.threads import blas_threads
-from kernmend._models.latent.predictor import counted_shares
 from kernmend._models.moments import Moments
+from kernmend._models.ratings.cells import MOST_OBSERVED, suits_ratings
 from kernmend._models.row_sizes import RowSizes, fit_row_sizes, sized
 from kernmend._models.table import FittedTable
 from kernmend._similarity.metrics import Metric, get_metric
@@ -18,6 +19,7 @@ from kernmend._similarity.model.columns import correlation_root, suits_covarianc
 from kernmend._similarity.model.gower import MixedSource, mixed_rows
 from kernmend._similarity.model.layout import plan_layout
 from kernmend._similarity.model.quantiles import among_all_cells, row_quantiles
+from kernmend._similarity.model.ratings import RatingsGeometry
 from kernmend._similarity.model.twins import Twins
 from kernmend._similarity.model.vectors import Geometry, Vectors, VectorSource
 from kernmend._similarity.preparation import Features
@@ -50,17 +52,22 @@ class ModelEstimate:
         self.table = table = features(fitted.typed)
         self._is_auto, self._twins = not fitted.imputer.is_plain, None
         self._binary = cells.first_non_binary(table) is None and not self.record.is_ranked
-        self.layout = plan_layout(self._ranked if table.is_sparse else table, self._binary)
+        self.layout = plan_layout(self._ranked if table.is_sparse else table)
         if self.layout.n_features == 0:
             raise ValueError("X has no observed cell, so there is nothing to fit a model to")
         n, width, dtype = table.shape[0], len(self.layout.block), table.values.dtype
         self._is_refined = n * max(width, len(fitted.typed.used)) <= _MOST_REFINED_CELLS
         self._model_used: FittedTable | None = None
+        self._ratings, self._is_covariance = None, False
+        if (observed := self._few_observed()) is not None:
+            self._ratings, vectors = RatingsGeometry.fit(observed, metric, gamma, resources)
+            self.source: VectorSource | MixedSource = VectorSource(metric, dtype, vectors)
+            return
         self._is_covariance = self._is_auto and suits_covariance(table, self.record)
         if self._is_covariance:
             root = correlation_root(table, self.record, resources)
             vectors = Geometry("cosine", dtype, n, None).vectors(root, None, np.zeros(n))
-            self.source: VectorSource | MixedSource = VectorSource(metric, dtype, vectors)
+            self.source = VectorSource(metric, dtype, vectors)
             return
         needed = 2 * n * width * (8 if gamma else dtype.itemsize)
         needed += _BATCH_BYTES_PER_CELL * min(n * width, _CELLS_PER_BATCH)
@@ -88,6 +95,8 @@ class ModelEstimate:
         if not self._is_auto:
             return None
         pairs = np.empty((0, 2), np.intp) if self._twins is None else self._twins.pairs
+        if self._ratings is not None:
+            return Choice({"ratings": 1.0}, pairs)
         if (model := self._model_used) is None:
             return Choice({"covariance": 1.0} if self._is_covariance else {}, pairs)
         uses_logs = model.coding.logs is not None
@@ -107,10 +116,29 @@ class ModelEstimate:
             new = replace(new, table=Table(cells.dense_rows(new.table, slice(None))))
         if isinstance(self.source, MixedSource):
             return self.source.joined(self._mixed(new))
-        added = self._vectors(new, row_quantiles(table) if self.record.is_ranked else table)
+        ranked = row_quantiles(table) if self.record.is_ranked else table
+        if self._ratings is None:
+            added = self._vectors(new, ranked)
+        else:
+            observed, n_threads = self.layout.observed(ranked), self._fitted.resources.n_threads
+            added = self._ratings.vectors(observed, n_threads)
         if self._twins is not None:
             return self._twins.joined(self.source, added, table, self._fitted.resources.n_threads)
         return replace(self.source, vectors=Vectors.stack([self.source.vectors, added]))
+
+    def _few_observed(self) -> sparse.csr_array | None:
+        """Return the observed cells, if they call for the ratings model."""
+        table, most = self.table, MOST_OBSERVED * self.table.shape[0] * len(self.layout.block)
+        if (
+            self.record.is_mixed
+            or not self._fitted.sees_only_numbers
+            or cells.absent_is_zero(table)
+        ):
+            return None
+        if cells.observed_counts(table).sum() > most:
+            return None
+        observed = self.layout.observed(self._ranked)
+        return observed if suits_ratings(observed, table.is_sparse) else None
 
     @cached_property
     def _ranked(self) -> Table:
@@ -171,7 +199,7 @@ class ModelEstimate:
         stored, spread = None, np.zeros(len(block))
         if (holes := np.isnan(block)).any():
             (block, std), scales = self._expected(new, block, rows)
-            spread = self._row_spread(block, std, holes) * scales
+            spread = self._row_spread(block, std) * scales
             if self.record.is_ranked and self.layout.rest is None:
                 block = among_all_cells(block, holes, spread)
         if self.layout.rest is not None:
@@ -182,13 +210,12 @@ class ModelEstimate:
         with np.errstate(over="ignore", under="ignore"):
             return self._geometry.vectors(block, stored, spread)
 
-    def _row_spread(self, filled: np.ndarray, std: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    def _row_spread(self, filled: np.ndarray, std: np.ndarray) -> np.ndarray:
         """Return the size of each row's private coordinate."""
         unit = np.maximum(std.max(axis=1), np.finfo(std.dtype).tiny)
         variances, record = np.square(std / unit[:, None]), self.record
         if self._has_view and (sizes := self._view[1]) is not None and not sizes.is_binary:
-            # An error along a row does not turn it.
-            variances *= counted_shares(holes, filled, "centred" if record.is_centred else "plain")
+            variances *= _shares_across(filled, record.is_centred)
         total, unit = variances.sum(axis=1, dtype=float), unit.astype(float)
         freedom = total**2 / np.maximum(np.einsum("ij,ij->i", variances, variances), 1e-30)
         if self._is_auto and record.diagonal is not None:
@@ -218,3 +245,11 @@ class ModelEstimate:
         if np.isnan((new or fitted.typed).table.values).any():
             self._model_used = fitted
         return mixed_rows(fitted, new, features, self._is_refined)
+
+
+def _shares_across(filled: np.ndarray, is_centred: bool) -> np.ndarray:
+    """Return the share of each cell's error that lies across its row: the rest does not turn it."""
+    rows = filled - filled.mean(axis=1, keepdims=True, dtype=float) * is_centred
+    rows /= np.abs(rows).max(axis=1, keepdims=True) + np.finfo(float).tiny
+    squares = np.square(rows, out=rows)
+    return 1 - squares / np.maximum(squares.sum(axis=1, keepdims=True), 1)

@@ -1,8 +1,8 @@
-"""Which columns the latent model sees, and what stands in for it in the others.
+"""Which columns the model sees, and what stands in for it in the others.
 
-A dense table is modelled whole. Of a sparse one only the busiest columns are, as a dense block
-in proportion to the stored cells. The rest stay sparse, and their missing cells get the column's
-mean. Columns with nothing observed are left out.
+Columns with nothing observed are left out. Where absent cells are zeros, only the busiest columns
+are modelled, as a dense block in proportion to the stored cells. The rest stay sparse, and their
+missing cells get the column's mean.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from kernmend._models.latent.columns import pool_columns
+from kernmend._models.ratings.cells import observed_cells, without
 from kernmend._tables.cells import dense_rows, sparse_rows
 from kernmend._tables.table import Table
 
@@ -23,19 +23,13 @@ _MOST_BLOCK_COLUMNS = 2048
 class Rest:
     """The columns of a sparse table that store a cell but lie outside the block.
 
-    A row's expected values there are a sparse row plus `offset`. `width` also counts the
-    columns of zeros that store nothing.
+    `width` also counts the columns of zeros that store nothing.
     """
 
     columns: np.ndarray
     means: np.ndarray
     deviations: np.ndarray
-    absent_is_zero: bool
     width: int
-
-    @property
-    def offset(self) -> np.ndarray:
-        return np.zeros_like(self.means) if self.absent_is_zero else self.means
 
     def complete(self, cells: sparse.coo_array) -> tuple[sparse.csr_array, np.ndarray]:
         """Return the sparse rows, and each row's root expected squared distance from them.
@@ -48,18 +42,12 @@ class Rest:
         unit = self.deviations.max(initial=0) or 1.0
         # The appended zero is what an unknown column, at place -1, gets.
         means, variances = np.append(self.means, 0), np.append(self.deviations / unit, 0) ** 2
-        if self.absent_is_zero:
-            data[hole] = means[places[hole]]
-            variance = np.bincount(cells.row[hole], variances[places[hole]], n)
-            keep = data != 0
-            places[places < 0] = known + np.unique(cells.col[places < 0], return_inverse=True)[1]
-        else:
-            keep = ~hole & (places >= 0)
-            data -= means[places]
-            variance = variances.sum() - np.bincount(cells.row[keep], variances[places[keep]], n)
+        data[hole] = means[places[hole]]
+        variance, keep = np.bincount(cells.row[hole], variances[places[hole]], n), data != 0
+        places[places < 0] = known + np.unique(cells.col[places < 0], return_inverse=True)[1]
         shape = n, max(known, places.max(initial=0) + 1)
         rows = sparse.csr_array((data[keep], (cells.row[keep], places[keep])), shape)
-        return rows, unit * np.sqrt(np.maximum(variance, 0))
+        return rows, unit * np.sqrt(variance)
 
 
 @dataclass(frozen=True)
@@ -91,31 +79,37 @@ class Layout:
         rest = cells.data[others], (cells.row[others], cells.col[others])
         return block, sparse.coo_array(rest, cells.shape)
 
+    def observed(self, table: Table) -> sparse.csr_array:
+        """Return the observed cells of the block, without making a sparse table dense."""
+        is_listed = table.is_sparse and table.implicit == "missing"
+        cells = observed_cells(table.values if is_listed else dense_rows(table, slice(None)))
+        places = _positions(self.block, cells.indices)
+        kept, shape = without(cells, np.flatnonzero(places < 0)), (table.shape[0], len(self.block))
+        return sparse.csr_array((kept.data, places[places >= 0], kept.indptr), shape)
 
-def plan_layout(table: Table, binary: bool) -> Layout:
+
+def plan_layout(table: Table) -> Layout:
     (n, d), values = table.shape, table.values
     if not table.is_sparse:
         empty = np.isnan(np.fmax.reduce(values))
         return Layout(d, np.flatnonzero(~empty), np.flatnonzero(empty))
-    absent_is_zero = table.implicit == "zero"
     used, places, stored = np.unique(values.indices, return_inverse=True, return_counts=True)
     seen = ~np.isnan(values.data)
-    observed = np.bincount(places[seen], minlength=len(used)) + absent_is_zero * (n - stored)
+    observed = np.bincount(places[seen], minlength=len(used))
+    if table.implicit == "missing":
+        return Layout(d, used[observed > 0], used[observed == 0], table.implicit)
+    observed += n - stored
     affordable = min(_BLOCK_CELLS_PER_STORED * values.nnz // n, _MOST_BLOCK_COLUMNS)
     busiest = np.argsort(-stored * (observed > 0), kind="stable")
     in_block = np.zeros(len(used), bool)
     in_block[busiest[: max(affordable, _SMALL_BLOCK_CELLS // n, 1)]] = True
     in_block &= observed > 0
-    in_rest = ~in_block & (observed > 0)
-    width = np.count_nonzero(in_rest) + absent_is_zero * (d - len(used))
-    rest = None
-    if width:
+    in_rest, rest = ~in_block & (observed > 0), None
+    if width := np.count_nonzero(in_rest) + d - len(used):
         chosen = seen & in_rest[places]
         at = (np.cumsum(in_rest) - 1)[places[chosen]]
         means, deviations = sparse_moments(values.data[chosen], at, observed[in_rest])
-        if not absent_is_zero:
-            means, deviations = pool_columns(means, deviations, observed[in_rest], binary)
-        rest = Rest(used[in_rest], means, deviations, absent_is_zero, int(width))
+        rest = Rest(used[in_rest], means, deviations, int(width))
     return Layout(d, used[in_block], used[observed == 0], table.implicit, rest)
 
 
@@ -134,4 +128,4 @@ def sparse_moments(
 def _positions(ascending: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Return where each wanted number is in an ascending list, or -1."""
     places = np.searchsorted(ascending, wanted)
-    return np.where(np.append(ascending, -1)[places] == wanted, places, -1)
+    return np.where(np.concatenate([ascending, [-1]])[places] == wanted, places, -1)

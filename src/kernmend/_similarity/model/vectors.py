@@ -145,13 +145,17 @@ class Geometry:
         stored = None if stored is None else _scaled(stored, scale)
         mean = np.zeros(len(block))
         if get_metric(self.metric).is_centred:
-            mean = self._row_means(dense, stored, scale)
+            mean = dense.sum(axis=1) + (0 if stored is None else stored.sum(axis=1))
+            mean /= self.n_features
             dense -= mean[:, None]
             own *= 1 - 1 / self.n_features
         squares = own.copy()
         if stored is not None and self.rest is not None:
-            twice, shared = self._shared_part(stored, self.rest, scale, mean)
-            dense = np.hstack([dense, shared])
+            if get_metric(self.metric).is_centred:
+                # The row's mean would fill in the sparse columns, so it is one coordinate more.
+                root = np.sqrt(self.rest.width)
+                twice = stored.sum(axis=1)[:, None] / root
+                dense = np.hstack([dense, twice - root * mean[:, None]])
             # Columns that no fitted row uses are private to a new row, like its uncertainty.
             own += stored[:, len(self.rest.columns) :].power(2).sum(axis=1)
             squares += stored.power(2).sum(axis=1) - _squares(twice)
@@ -171,36 +175,9 @@ class Geometry:
         if not get_metric(self.metric).is_scale_free:
             return np.full(len(block), np.sqrt(self.gamma or 1.0))
         peaks = np.maximum(np.abs(block).max(axis=1, initial=0), spread)
-        if stored is not None and self.rest is not None:
+        if stored is not None:
             peaks = np.maximum(peaks, abs(stored).max(axis=1).toarray().ravel())
-            peaks = np.maximum(peaks, np.abs(self.rest.offset).max(initial=0))
         return np.ldexp(1.0, -np.maximum(np.frexp(peaks)[1], -1000))
-
-    def _row_means(
-        self, dense: np.ndarray, stored: sparse.csr_array | None, scale: np.ndarray
-    ) -> np.ndarray:
-        totals = dense.sum(axis=1)
-        if stored is not None and self.rest is not None:
-            totals += stored.sum(axis=1) + scale * self.rest.offset.sum()
-        return totals / self.n_features
-
-    def _shared_part(
-        self, stored: sparse.csr_array, rest: Rest, scale: np.ndarray, mean: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Handle the offset and the row mean, which would fill in the sparse columns.
-
-        Both lie in the plane of the constant vector and the centred offset. Returns the
-        coordinates there of the stored cells alone, and of the whole row.
-        """
-        if self.gamma or (rest.absent_is_zero and not get_metric(self.metric).is_centred):
-            return np.empty((len(mean), 0)), np.empty((len(mean), 0))
-        level = rest.offset.sum() / rest.width
-        direction = np.zeros(stored.shape[1])
-        direction[: len(rest.offset)] = rest.offset - level
-        length = float(np.hypot.reduce(direction))
-        root = np.sqrt(rest.width)
-        alone = np.column_stack([stored.sum(axis=1) / root, stored @ (direction / (length or 1))])
-        return alone, alone + np.column_stack([root * (scale * level - mean), scale * length])
 
 
 def similarities(metric: Metric, down: Vectors, across: Vectors, n_threads: int) -> np.ndarray:
@@ -236,8 +213,10 @@ def _squared_distances(
         distances[np.ix_(far_down, far_across)] = direct
     if down.stored is not None and across.stored is not None:
         distances += np.add.outer(
-            *(side.power(2).sum(axis=1) for side in (down.stored, across.stored))
+            down.stored.power(2).sum(axis=1) - _squares(down.twice),
+            across.stored.power(2).sum(axis=1) - _squares(across.twice),
         )
+        distances += 2 * matmul(down.twice, across.twice.T)
         distances -= 2 * (down.stored @ across.stored.T).toarray()
     np.maximum(distances, 0, out=distances)
     distances += down.own[:, None]
