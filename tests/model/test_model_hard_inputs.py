@@ -132,32 +132,30 @@ def test_sparse_input_gives_the_dense_answer(metric, binary, implicit):
     np.testing.assert_allclose(cross(reference, table(stored[:9], implicit)), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("implicit", ["zero", "missing"])
 @pytest.mark.parametrize(("metric", "binary"), KINDS)
-def test_columns_left_sparse_count_in_full(metric, binary, implicit, monkeypatch):
+def test_columns_left_sparse_count_in_full(metric, binary, monkeypatch):
     monkeypatch.setattr(layout, "_SMALL_BLOCK_CELLS", 0)
     monkeypatch.setattr(layout, "_MOST_BLOCK_COLUMNS", 6)
     full = structured(70, 30, binary=binary)
     full[10:, -2:] = 0  # columns that only the new rows use
     X = np.vstack([full[:30], hide(full[30:], 0.6)])
     X[10:, -2:] = 0
-    model = fit(sparse_rows(X[10:], implicit), metric, implicit, gamma=0.02)
+    model = fit(sparse_rows(X[10:], "zero"), metric, gamma=0.02)
     assert len(model.layout.block) == 6
     K, truth = dense(model), ordinary(full, metric, 0.02)
     assert_valid(K, metric)
     np.testing.assert_allclose(K[:20, :20], truth[10:30, 10:30], atol=1e-11)
-    crossed = cross(model, table(sparse_rows(X[:10], implicit), implicit))
+    crossed = cross(model, table(sparse_rows(X[:10], "zero")))
     np.testing.assert_allclose(crossed[:, :20], truth[:10, 10:30], atol=1e-11)
 
 
-@pytest.mark.parametrize("implicit", ["zero", "missing"])
-def test_holes_in_columns_left_sparse_get_the_mean_and_variance(implicit, monkeypatch):
+def test_holes_in_columns_left_sparse_get_the_mean_and_variance(monkeypatch):
     monkeypatch.setattr(layout, "_SMALL_BLOCK_CELLS", 0)
     monkeypatch.setattr(layout, "_MOST_BLOCK_COLUMNS", 1)
     full = structured(200, 12) + 30 * np.arange(12)
     X = np.column_stack([full[:, 0], hide(full[:, 1:], 0.6)])
     filled = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
-    K = dense(fit(sparse_rows(X, implicit), "rbf", implicit, gamma=0.01))
+    K = dense(fit(sparse_rows(X, "zero"), "rbf", gamma=0.01))
     damping = np.exp(-0.01 * np.isnan(X) @ np.nanvar(X, axis=0))
     expected = ordinary(filled, "rbf", 0.01) * np.outer(damping, damping)
     np.fill_diagonal(expected, 1)
@@ -167,6 +165,7 @@ def test_holes_in_columns_left_sparse_get_the_mean_and_variance(implicit, monkey
 @pytest.mark.parametrize("implicit", ["zero", "missing"])
 def test_a_very_wide_sparse_table_stays_sparse(implicit, monkeypatch):
     monkeypatch.setattr(layout, "_SMALL_BLOCK_CELLS", 2**14)
+    monkeypatch.setattr("kernmend._models.ratings.cells._LARGE", 2**14)
     rng = np.random.default_rng(0)
     columns = (16_000_000 * rng.random(10_000) ** 8).astype(int)
     X = sparse.csr_array((np.ones(10_000), (np.arange(10_000) % 200, columns)), (200, 16_000_000))

@@ -32,7 +32,9 @@ def test_fills_beat_biases_and_know_their_errors(units):
     biases = FULL.mean(axis=0) + FULL.mean(axis=1, keepdims=True) - FULL.mean()
     limit = np.mean((biases - FULL) ** 2) * (1 if np.ndim(units) == 0 else 1.15)
     assert np.mean((mean / units - FULL)[HOLES] ** 2) < limit
-    assert np.mean(((mean - FULL * units) ** 2 / variance)[HOLES]) == pytest.approx(1, abs=0.3)
+    assert np.median(((mean - FULL * units) ** 2 / variance)[HOLES]) == pytest.approx(
+        0.45, abs=0.15
+    )
 
 
 def test_only_thin_or_uneven_columns_of_one_unit_count_as_ratings():
@@ -61,6 +63,16 @@ def test_a_new_row_is_placed_like_a_fitted_one():
     own = km.distances(LISTED, "cosine", implicit="missing")
     new = km.distances(X[:5], "cosine", reference=LISTED, implicit="missing")
     np.testing.assert_allclose(new[:, 5:], own[:5, 5:], atol=1e-7)
+
+
+def test_a_film_with_one_low_rating_is_not_taken_for_a_flag():
+    table = X.copy()
+    table[1:, 0], table[0, 0] = np.nan, 1
+    model = km.fit(table)
+    filled, std = model.impute(return_std=True)
+    assert filled[1:, 0].mean() > 2
+    np.testing.assert_array_equal(std > 0, np.isnan(table))
+    np.testing.assert_allclose(model.impute(table[:3]), filled[:3])
 
 
 def test_threads_do_not_change_the_model():

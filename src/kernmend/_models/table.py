@@ -27,6 +27,8 @@ from kernmend._models.outliers import Outliers
 from kernmend._models.panel.fitting import fit_panel
 from kernmend._models.panel.model import Panel
 from kernmend._models.panel.search import KeyChoice, is_named
+from kernmend._models.ratings.cells import MOST_OBSERVED, observed_cells, suits_ratings
+from kernmend._models.ratings.dense import RatingsCells
 from kernmend._models.rules.model import Rules, find_rules
 from kernmend._models.skew import LogScale
 from kernmend._search.graphs import Graph
@@ -268,7 +270,7 @@ class FittedTable:
     @property
     def legal(self) -> Legal:
         given = self.options.min_value, self.options.max_value, self.options.discrete
-        return self.parts.fitted("legal", lambda: Legal.of(self.typed, *given))
+        return self.parts.fitted("legal", lambda: Legal.of(self.typed, *given, self._are_ratings))
 
     @property
     def outliers(self) -> Outliers | None:
@@ -296,8 +298,8 @@ class FittedTable:
 
     @property
     def rules(self) -> Rules | None:
-        """None if the method fills each column on its own."""
-        if not self.imputer.reads_rows:
+        """None if the method fills each column on its own, or too few cells meet to show a rule."""
+        if not self.imputer.reads_rows or self._are_ratings:
             return None
         times = None if self.panel is None else self.panel.times
         return self.parts.fitted(
@@ -329,7 +331,7 @@ class FittedTable:
         return Prepared(self.coding.encode(self.ordinary_values), None)
 
     @cached_property
-    def cells(self) -> CellModel:
+    def cells(self) -> CellModel | RatingsCells:
         coding, options, (coded, std) = self.coding, self.options, self.prepared
         if options.graphs[1] and len(coding.owners) > len(self.typed.used):
             raise ValueError("column_graph cannot join categories of more than two levels")
@@ -342,7 +344,19 @@ class FittedTable:
             options.n_neighbors,
             None if std is None else std > 0,
         )
+        if self._are_ratings:
+            return RatingsCells(job, self.parts)
         return CellModel(job, options.method, self.parts)
+
+    @cached_property
+    def _are_ratings(self) -> bool:
+        """Whether the default model is wanted, for numbers of which few are observed."""
+        values, options = self.typed.table.values, self.options
+        if self.imputer.estimate or self.imputer.ways or any(options.graphs) or options.n_neighbors:
+            return False
+        if np.count_nonzero(values == values) > MOST_OBSERVED * values.size:
+            return False
+        return suits_ratings(observed_cells(values)) and self.sees_only_numbers
 
     @property
     def notes(self) -> list[str]:

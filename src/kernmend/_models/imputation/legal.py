@@ -41,9 +41,11 @@ class Legal:
         min_value: Bound | None = None,
         max_value: Bound | None = None,
         discrete: ColumnChoice | None = None,
+        are_alike: bool = False,
     ) -> "Legal":
+        """Columns that `are_alike` share their default bounds, as each alone shows too little."""
         table, values = typed.table, typed.table.values
-        low, high = _bounds(typed, min_value, max_value)
+        low, high = _bounds(typed, min_value, max_value, are_alike)
         steps, choices = {}, {}
         decimal = np.array([isinstance(column.example, Decimal) for column in typed.used])
         for j in np.flatnonzero(typed.are("integer", "boolean", "time") | decimal).tolist():
@@ -114,7 +116,9 @@ def _decimal_range(column: Column, low: float, high: float) -> tuple[float, floa
     return np.ceil(first) * step, np.floor(last) * step
 
 
-def _bounds(typed: TypedTable, min_value: Any, max_value: Any) -> tuple[np.ndarray, np.ndarray]:
+def _bounds(
+    typed: TypedTable, min_value: Any, max_value: Any, are_alike: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """A default bound gives way to a given one that contradicts it."""
     values = typed.table.values
     low, high = (
@@ -123,6 +127,8 @@ def _bounds(typed: TypedTable, min_value: Any, max_value: Any) -> tuple[np.ndarr
     )
     empty, negative = np.isnan(values).all(axis=0), (values < 0).any(axis=0)
     binary = ~empty & ((values == 0) | (values == 1) | np.isnan(values)).all(axis=0)
+    if are_alike:
+        negative[:], binary[:] = negative.any(), (binary | empty).all()
     from_zero = ~np.where(empty, negative.any(), negative) & ~(high < 0)
     to_one = (binary | typed.are("boolean")) & ~(low > 1)
     return (
