@@ -40,7 +40,7 @@ class _Outliers(NamedTuple):
 
     column: int
     codes: list[Any]
-    count: int
+    n_cells: int
     is_sure: bool
 
 
@@ -212,6 +212,6 @@ def _sure_codes(found: list[_Outliers], ends: np.ndarray) -> set[Any]:
             continue
         # Among many columns that end near a code, a few end on it by chance.
         rivals = np.count_nonzero(abs(plain_ends - code) < abs(code) / 2) * (code % 1 == 0)
-        if rivals <= 3 * len(among) or any(o.is_sure and o.count >= _MANY for o in among):
+        if rivals <= 3 * len(among) or any(o.is_sure and o.n_cells >= _MANY for o in among):
             sure.add(code)
     return sure
