@@ -136,8 +136,6 @@ class TypedTable:
             what = f"column{'s' * (count > 1)} {names}{more}"
             warn(f"Nothing is observed in {what}. Such a column is not used.", DataWarning)
 
-    warn_of_unused = warn_of_empty
-
 
 def as_typed_table(
     X: Any,
@@ -157,7 +155,6 @@ def as_typed_table(
     """
     if isinstance(X, TypedTable):
         return X
-    check_input = options.pop("warns", check_input)
     X = unwrapped(X, name)
     if containers.container_kind(X) != "array" and 0 not in X.shape:
         typed = _from_frame(X, like, name, options)
@@ -420,7 +417,7 @@ class _Cells:
         """Return a number for each row, given one for each observed cell, or None for a bad one."""
         if None in observed:
             k = observed.index(None)
-            cell = self._table.name_cell(np.flatnonzero(self._seen)[k], self._position)
+            cell = self._table.name_cell(int(np.flatnonzero(self._seen)[k]), self._position)
             shown = self._observed[k]
             raise NotNumericError(f"{self._name} must hold {wanted}, but {cell} is {shown!r}")
         numbers = np.full(len(self._seen), np.nan)

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import permutations
 
 import numpy as np
@@ -57,10 +57,7 @@ def _values_beside(names: Sequence[str], pair: tuple[int, ...]) -> list[int]:
 
 
 def find_long_keys(
-    names: Sequence[str],
-    candidates: dict[int, np.ndarray],
-    has_one_value: bool = True,
-    text: Collection[int] = (),
+    names: Sequence[str], candidates: dict[int, np.ndarray]
 ) -> tuple[int, int] | None:
     """Return two columns that are named as keys, and each repeat, but seldom together."""
     for pair in permutations(candidates, 2):

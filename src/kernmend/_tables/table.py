@@ -83,7 +83,6 @@ def as_table(
     name: str = "X",
     check_input: bool = True,
     fitted_ends: np.ndarray | None = None,
-    warns: bool = True,
 ) -> Table:
     """Check a data table. Dense values come back read-only and C-contiguous.
 
@@ -92,7 +91,7 @@ def as_table(
     New rows are judged beside `fitted_ends`, the `ends_of` the fitted table.
     """
     table = as_raw_table(X, dtype=dtype, keep_sparse=keep_sparse, implicit=implicit, name=name)
-    return checked(table, name, warns and check_input, fitted_ends)[0]
+    return checked(table, name, check_input, fitted_ends)[0]
 
 
 def checked(
