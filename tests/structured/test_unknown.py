@@ -66,3 +66,18 @@ def test_infinite_entries_of_rolling_windows_are_undefined():
     found = km.nearest_correlation(broken)
     assert found.loc[(6, 0), 1] == pytest.approx(found.loc[(6, 0), 2] * found.loc[(6, 1), 2])
     assert_allclose(found.loc[7], [[1, r := windows.loc[(7, 0), 1], 0], [r, 1, 0], [0, 0, 1]])
+
+
+def test_a_few_gaps_in_a_large_matrix(monkeypatch):
+    monkeypatch.setattr("kernmend._repair.pipeline._LARGE", 20)
+    rng = np.random.default_rng(0)
+    A = np.corrcoef(rng.normal(size=(60, 200)))
+    A[0, 1] = A[1, 0] = np.nan
+    known = ~np.isnan(A)
+    assert_allclose(km.nearest_correlation(A)[known], A[known], atol=1e-14)
+    noise = np.triu(rng.normal(0, 0.3, A.shape), 1)
+    A += noise + noise.T
+    quick, best = (
+        np.linalg.norm((km.nearest_correlation(A, unknown=u) - A)[known]) for u in ("auto", "free")
+    )
+    assert quick == pytest.approx(best, rel=1e-3)

@@ -43,6 +43,21 @@ _UNKNOWN_ARE: dict[str | float, str] = {
 }
 
 
+# From this size, leaving unknown entries free costs seconds more than starting them at the mean.
+_LARGE = 500
+
+
+def _few_gaps_in_large_invalid(matrix: SymmetricMatrix, found: Survey) -> bool:
+    """Whether no completion can keep the known entries, and the unknown are too few to matter."""
+    if matrix.n <= _LARGE or found.n_unknown_pairs > matrix.n / 8:
+        return False
+    whole = np.flatnonzero((found.unknown_per_row == 0) & ~np.isnan(found.diagonal))
+    block = matrix.to_dense()[np.ix_(whole, whole)]
+    # Entries that were rounded to a few digits can still be kept nearly as they are.
+    np.fill_diagonal(block, block.diagonal() * 1.01)
+    return bool(len(whole)) and not is_psd(block)
+
+
 class Calibration:
     """`check_input` refuses a matrix that is almost surely meant for another function."""
 
@@ -72,7 +87,7 @@ class Calibration:
             refuse_mistakes(estimate, found, constraints.diagonal)
         box = constraints.box(estimate, found.diagonal, settings.threads)
         if is_automatic := constraints.unknown == "auto":
-            self._choose_for_unknown(found, box, run)
+            self._choose_for_unknown(matrix, found, box, run)
         self.problem = ScaledProblem.of(found, box, constraints)
         self.problem.may_leave_free = is_automatic
         if estimate.origin:
@@ -98,7 +113,9 @@ class Calibration:
         outcome = Outcome(estimate, constraints, self.problem, run, settings.backend)
         return outcome.affinity(solution, found, is_dense=isinstance(matrix, DenseMatrix))
 
-    def _choose_for_unknown(self, found: Survey, box: Box, run: SolverRun) -> None:
+    def _choose_for_unknown(
+        self, matrix: SymmetricMatrix, found: Survey, box: Box, run: SolverRun
+    ) -> None:
         """Keep the known entries, wherever a solver that can do so is able to run."""
         constraints, settings, n = self.constraints, self.settings, self.n
         constraints.unknown = "mean"
@@ -115,6 +132,8 @@ class Calibration:
             obstacle = "a matrix too large to decompose in memory"
         elif resumed not in ("", "admm"):
             obstacle = "this checkpoint"
+        elif _few_gaps_in_large_invalid(matrix, found):
+            return
         else:
             constraints.unknown = "maxdet" if run.checkpoint is None else "free"
             self.settings = replace(settings, method="auto")
