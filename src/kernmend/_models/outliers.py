@@ -76,6 +76,7 @@ class Outliers:
                 others[:, k] = np.nan
                 implied = np.sign(own[rows]) * _implied_score(others, related)
                 credible = np.maximum(self.reach[k] * _row_size(others), implied)
+                credible = np.maximum(credible, _runner_up(others))
                 marked[rows, self.columns[k]] = np.abs(own[rows]) > self.gap[k] * credible
         return marked
 
@@ -138,6 +139,12 @@ def _row_size(scores: np.ndarray) -> np.ndarray:
     """Return the median magnitude of each row, and at least 1."""
     sizes, counts = np.sort(np.abs(scores)), np.sum(~np.isnan(scores), axis=1)
     return np.fmax(sizes[np.arange(len(sizes)), (counts - 1) // 2], 1)
+
+
+def _runner_up(scores: np.ndarray) -> np.ndarray:
+    """Return each row's second largest magnitude: errors fall singly, real extremes together."""
+    sizes = np.pad(np.nan_to_num(np.abs(scores)), ((0, 0), (0, 1)))
+    return np.partition(sizes, -2)[:, -2]
 
 
 def _implied_score(scores: np.ndarray, correlations: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ from kernmend._gaussian.model import quick_fill
 from kernmend._tables.holdout import at_most_rows, hide_tenth
 from kernmend._tables.scaling import Units, observed_means
 
-_HEAVY_SKEW = 2.0
+_HEAVY_SKEW = 1.25
+_MOST_SKEW_LEFT = 2.0
 _FEWEST_CELLS = 30
 # The offsets that are tried besides zero, as quantiles of the positive cells.
 _OFFSET_QUANTILES = (0.002, 0.01, 0.1, 0.5)
@@ -131,4 +132,4 @@ def _offset(cells: np.ndarray, has_zeros: bool) -> float:
         return np.nan
     offsets = [0.0] * (not has_zeros) + list(np.quantile(cells[cells > 0], _OFFSET_QUANTILES))
     after = np.abs([skewness(np.log(cells / 2 + offset / 2)) for offset in offsets]).round(6)
-    return offsets[after.argmin()] if after.min() < min(before / 2, _HEAVY_SKEW) else np.nan
+    return offsets[after.argmin()] if after.min() < min(before / 2, _MOST_SKEW_LEFT) else np.nan

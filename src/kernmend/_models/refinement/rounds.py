@@ -16,7 +16,7 @@ from kernmend._search.neighbours import similar_groups
 from kernmend._tables.holdout import Holdout
 
 # Shares of the squared error: that a way must remove, and that a round must for another to follow.
-_WORTHWHILE_GAIN, _GAIN_TO_GO_ON = 0.01, 0.08
+_WORTHWHILE_GAIN, _GAIN_TO_GO_ON = 0.01, 0.05
 # Fitting the weights removes about this many cells' error by chance.
 _CELLS_BY_CHANCE = 3
 _LEAST_WEIGHT, _MOST_ROUNDS = 0.04, 4
