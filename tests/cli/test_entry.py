@@ -61,8 +61,8 @@ def test_interrupt(run, table, monkeypatch):
     def interrupted(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(km, "impute", interrupted)
-    assert run("impute table.csv").status == 130
+    monkeypatch.setattr(km, "covariance", interrupted)
+    assert run("covariance table.csv").status == 130
 
 
 @pytest.mark.parametrize(

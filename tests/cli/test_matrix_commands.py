@@ -38,12 +38,12 @@ def test_affinity(run, table, flags, options):
 
 
 def test_summary_is_on_standard_error(run, table):
-    read, result = run("affinity table.csv").err.splitlines()
+    read, result = run("affinity table.csv --estimator calibrated").err.splitlines()
     assert "24 x 8" in read
     assert "not used as data: 'kind'" in read
     assert "converged" in result
     assert run("affinity table.csv --quiet").err == ""
-    assert "residual" in run("affinity table.csv --progress").err
+    assert "residual" in run("affinity table.csv --estimator calibrated --progress").err
 
 
 def test_neighbors(run, table):
