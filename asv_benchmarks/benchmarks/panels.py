@@ -8,7 +8,7 @@ import kernmend as km
 import workloads
 from kernmend._core.resources import Resources
 from kernmend._models.panel.fitting import fit_panel
-from kernmend._models.rules.model import find_rules
+from kernmend._models.rules.search import find_rules
 from kernmend._tables.kinds import as_typed_table
 from workloads.panels import KEYS, drifting, interpolated, panel, panel_case, panel_error
 

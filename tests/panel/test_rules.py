@@ -6,7 +6,7 @@ import pytest
 from sklearn import datasets
 
 import kernmend as km
-from kernmend._models.rules.model import find_rules
+from kernmend._models.rules.search import find_rules
 from kernmend._tables.kinds import as_typed_table
 from kernmend.cli.entry import main
 from kernmend.sklearn import MultiscaleImputer
@@ -179,3 +179,15 @@ def test_a_file_keeps_a_sum_to_the_cent(rng, tmp_path):
     assert main(["impute", str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.csv")]) == 0
     filled = pd.read_csv(tmp_path / "out.csv")
     np.testing.assert_allclose(filled[list("abcd")].sum(axis=1), filled.total, atol=1e-9)
+
+
+def test_a_new_customer_gets_their_own_name_and_level(rng):
+    people = np.repeat(np.arange(10), 4)
+    names, plans = [f"Person {k}" for k in people], np.array(["a", "b"])[people % 2]
+    table = pd.DataFrame({"id": people, "name": names, "plan": plans, "amount": rng.random(40)})
+    new = pd.DataFrame(
+        {"id": [50, 50, 51], "name": [None, "Ada", None], "plan": [None, "c", "a"], "amount": 0.5}
+    )
+    filled = km.fit(table).impute(new)
+    assert filled.name.fillna("").tolist() == ["Ada", "Ada", ""]
+    assert filled.plan.tolist() == ["c", "c", "a"]

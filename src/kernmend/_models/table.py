@@ -29,7 +29,8 @@ from kernmend._models.panel.model import Panel
 from kernmend._models.panel.search import KeyChoice, is_named
 from kernmend._models.ratings.cells import MOST_OBSERVED, observed_cells, suits_ratings
 from kernmend._models.ratings.dense import RatingsCells
-from kernmend._models.rules.model import Rules, find_rules
+from kernmend._models.rules.model import Rules
+from kernmend._models.rules.search import find_rules
 from kernmend._models.skew import LogScale
 from kernmend._search.graphs import Graph
 from kernmend._tables.kinds import Column, TypedTable, as_typed_table
@@ -191,7 +192,13 @@ class FittedTable:
         typed, times = new or self.typed, None
         if self.panel is not None and self.panel.past_only:
             times = self.panel.times if new is None else self.panel.clock(new)
-        return self.rules.implied(typed, times) if self.rules else typed.table.values
+        if not self.rules:
+            return typed.table.values
+        implied, legal = self.rules.implied(typed, times), self.legal
+        bounded = np.where(
+            typed.are("category"), implied, implied.clip(legal.given_low, legal.given_high)
+        )
+        return with_holes_from(typed.table.values, bounded.astype(implied.dtype))
 
     def expected(
         self,

@@ -130,7 +130,7 @@ def _bounds(
     if are_alike:
         negative[:], binary[:] = negative.any(), (binary | empty).all()
     from_zero = ~np.where(empty, negative.any(), negative) & ~(high < 0)
-    to_one = (binary | typed.are("boolean")) & ~(low > 1)
+    to_one = (binary | typed.are("boolean")) & ~(low > 1) & ~typed.are("category")
     return (
         np.where(np.isnan(low), np.where(from_zero, 0, -np.inf), low),
         np.where(np.isnan(high), np.where(to_one, 1, np.inf), high),

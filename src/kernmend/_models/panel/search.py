@@ -9,7 +9,7 @@ import numpy as np
 
 from kernmend._models.panel.keys import Groups, Key, index_keys, is_time_name, words_in, words_of
 from kernmend._models.panel.layout import Layout
-from kernmend._tables.kinds import TypedTable
+from kernmend._tables.kinds import Column, TypedTable
 from kernmend._tables.mistakes import is_id_name
 
 # "auto", None, or the label of a column or index level. A group may also be a list of labels.
@@ -22,6 +22,7 @@ _OWNER_WORDS = words_in(
 _LEAST_KNOWN = 0.9  # share of a key's cells
 _LEADING = 3  # Keys without a telling name or type are looked for among the first columns.
 _MOST_TRIED = 5
+_FIRST_SEARCHED, _LAST_SEARCHED = 200, 50
 _FEWEST_ROWS = 6
 # The model of the cells handles a few levels well, so without a time a group needs more.
 _FEWEST_GROUPS = 20
@@ -49,6 +50,17 @@ def is_auto(choice: KeyChoice) -> bool:
 
 def is_named(choice: KeyChoice) -> bool:
     return choice is not None and not is_auto(choice)
+
+
+def searched_columns(n_rows: int, width: int) -> np.ndarray:
+    """Of a wide table, only the ends hold other columns than measurements of one kind."""
+    places = np.arange(width)
+    return places[(places < max(n_rows, _FIRST_SEARCHED)) | (places >= width - _LAST_SEARCHED)]
+
+
+def _searched_keys(typed: TypedTable) -> list[tuple[Key, Column]]:
+    places = searched_columns(typed.table.shape[0], len(typed.columns)).tolist()
+    return [(Key(j, typed.columns[j].name), typed.columns[j]) for j in places]
 
 
 def is_owner_name(name: str | None) -> bool:
@@ -148,7 +160,7 @@ def _whole_leading(typed: TypedTable) -> list[int]:
 def _clocks(typed: TypedTable) -> list[tuple[Key, np.ndarray]]:
     """Return what may be the time: by its type, by its name, or as it runs in even steps."""
     keys = [key for key in index_keys(typed) if _may_be_clock(key, typed)]
-    columns = [(Key(j, c.name), c) for j, c in enumerate(typed.columns) if c.name is not None]
+    columns = _searched_keys(typed)
     keys += [key for key, column in columns if column.kind == "time"]
     keys += [
         key for key, c in columns if c.kind not in ("time", "boolean") and is_time_name(c.name)
@@ -190,8 +202,8 @@ def _group_keys(typed: TypedTable) -> list[Key]:
         else index_keys(typed)
     )
     keys += [
-        Key(j, column.name)
-        for j, column in enumerate(typed.columns)
+        key
+        for key, column in _searched_keys(typed)
         if column.kind in ("category", "unused") or is_owner_name(column.name)
     ]
     keys += [Key(typed.positions[j], typed.used[j].name) for j in _whole_leading(typed)]

@@ -51,7 +51,7 @@ def find_lookups(
     found, n_targets = [], len(medians)
     for source, expected in zip(sources, is_expected, strict=True):
         first, second = (values[rows, :n_targets] for rows in _equal_pairs(values[:, source]))
-        may_follow = ((first == second) & (first != medians)).any(axis=0)
+        may_follow = ((first == second) & (np.abs(first - medians) > 0)).any(axis=0)
         may_follow &= ~((first < second) | (first > second)).any(axis=0)
         may_follow[source : source + 1] = False
         for target in np.flatnonzero(may_follow | expected).tolist():

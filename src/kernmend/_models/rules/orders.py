@@ -9,6 +9,7 @@ from kernmend._models.rules.evidence import is_beyond_chance
 
 # An order can only be broken where two ranges overlap, so each column meets its nearest in size.
 _COMPARED = 12
+_FEWEST_STRICT = 12
 _FIRST_LOOK, _CELLS_PER_LOOK = 8, 2**20
 
 
@@ -35,11 +36,14 @@ def find_orders(
     pairs = columns[np.array([first, second])[:, second < len(columns)]]
     # Means of different rows can be in the wrong order.
     pairs, start, size = np.hstack([pairs, pairs[::-1]]), 0, _FIRST_LOOK
-    n_tried = pairs.shape[1]
+    n_tried, strict = pairs.shape[1], np.zeros(pairs.shape[1], int)
     while start < len(values) and pairs.size:
         rows = values[start : start + size]
-        pairs = pairs[:, ~(rows[:, pairs[0]] > rows[:, pairs[1]]).any(axis=0)]
+        low, high = rows[:, pairs[0]], rows[:, pairs[1]]
+        holds = ~(low > high).any(axis=0)
+        pairs, strict = pairs[:, holds], (strict + np.count_nonzero(low < high, axis=0))[holds]
         start, size = start + size, min(4 * size, _CELLS_PER_LOOK // (pairs.size + 1) + 1)
+    pairs = pairs[:, strict >= np.where(is_hinted[pairs].all(axis=0), 1, _FEWEST_STRICT)]
     if not pairs.size:
         return []
     overlap = np.fmax.reduce(values)[pairs[0]] > np.fmin.reduce(values)[pairs[1]]
@@ -47,7 +51,7 @@ def find_orders(
     for lower, upper in pairs[:, overlap].T.tolist():
         both = values[:, [lower, upper]]
         low, high = both[~np.isnan(both).any(axis=1)].T.astype(float)
-        if (high > low).any() and _is_shown(low, high, n_tried, is_hinted[[lower, upper]].all()):
+        if _is_shown(low, high, n_tried, is_hinted[[lower, upper]].all()):
             margin = min((high - low).min(), max(steps[lower], steps[upper]))
             found.append(Order(lower, upper, float(margin)))
     return found

@@ -33,8 +33,8 @@ class Relation:
 def find_relations(
     values: np.ndarray, sample: np.ndarray, columns: np.ndarray, steps: np.ndarray
 ) -> list[Relation]:
-    """Look in blocks of columns, each small enough for some rows of `sample` to be complete."""
-    cells = sample[:: len(sample) // _SEARCHED_ROWS + 1, columns]
+    """`sample` has some rows of `columns`. Look in blocks so small that some are complete."""
+    cells = sample[:: len(sample) // _SEARCHED_ROWS + 1]
     seen = ~np.isnan(cells)
     counts = np.maximum(seen.sum(axis=0), 1)
     cells = np.where(seen, cells - np.nansum(cells, axis=0) / counts, 0)
