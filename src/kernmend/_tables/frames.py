@@ -3,13 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from kernmend._tables.containers import frame_of, is_pandas, is_polars, labels_of
 from kernmend._tables.kinds import Column, TypedTable
-from kernmend._tables.series import all_series, floats_in, plain, series_at, taken, with_cells
+from kernmend._tables.series import (
+    all_series,
+    cells_in,
+    floats_in,
+    is_observed,
+    plain,
+    series_at,
+    taken,
+    with_cells,
+)
 from kernmend._tables.times import time_like
 
 
@@ -27,6 +37,8 @@ def with_fills(typed: TypedTable, filled: np.ndarray, *, empty: float = np.nan) 
     changed = {}
     for k in np.flatnonzero(holes.any(axis=0)).tolist():
         rows, column, j = np.flatnonzero(holes[:, k]), typed.used[k], places[typed.positions[k]]
+        if column.kind == "category" and filled[rows, k].max() >= len(column.levels):
+            column = _with_new_levels(column, plain(series_at(frame, j)))
         cells = _cells(column, filled[rows, k])
         changed[j] = with_cells(series_at(frame, j), rows, cells, column.dtype)
     for j in () if np.isnan(empty) else typed.empty:
@@ -34,6 +46,12 @@ def with_fills(typed: TypedTable, filled: np.ndarray, *, empty: float = np.nan) 
         if len(rows) == len(series) or (len(rows) and floats_in(plain(series)) is not None):
             changed[places[j]] = with_cells(series, rows, [float(empty)] * len(rows), None)
     return _with_series(frame, changed)
+
+
+def _with_new_levels(column: Column, series: Any) -> Column:
+    """A fill may copy a level that only new rows have. Those are numbered as they come."""
+    observed = compress(cells_in(series), is_observed(series))
+    return replace(column, levels=tuple(dict.fromkeys([*column.levels, *observed])))
 
 
 def _with_series(frame: Any, changed: dict[int, Any]) -> Any:
