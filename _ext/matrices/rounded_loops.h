@@ -74,7 +74,7 @@ KM_KERNEL(void, pack_by_line,
         for (int t = 0; t < length; t++) peak = raise_peak(peak, x[t]);
         const float inverse = inverse_of(strip->scales[line] = scale_of(peak));
         for (int t = 0; t < length; t++)
-            bytes[t] = (uint8_t)(bits_of(x[t] * inverse + ROUNDER) + OFFSET);
+            bytes[t] = (uint8_t)((uint32_t)bits_of(x[t] * inverse + ROUNDER) + OFFSET);
         if (length < KM_DEPTH) memset(bytes + length, 0, KM_DEPTH - length);
     }
 }
