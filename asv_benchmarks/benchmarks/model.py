@@ -1,10 +1,14 @@
 """The model estimator: accuracy, time in G, and where it wins or loses against calibration."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from scipy import special
 from sklearn.datasets import load_iris
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, KNNImputer
+from sklearn.metrics import pairwise_kernels
 
 import kernmend as km
 import workloads
@@ -91,6 +95,58 @@ class Speed:
     @huge
     def track_70000_over_10000_rows(self):
         return self.seconds(70_000) / self.seconds(10_000)
+
+
+def through_knn_imputer(X, options):
+    return pairwise_kernels(KNNImputer().fit_transform(X), **options)
+
+
+def through_model(X, options):
+    return km.affinity(X, estimator="model", **options).matrix
+
+
+@reads("mice", "lung", "voice", "dna", "uci")
+class Board:
+    """Forty real cases, beside `KNNImputer` and a kernel."""
+
+    params = ["time ratio", "msd ratio", "recall"]
+    param_names = ["figure"]
+    timeout = 300
+
+    @slow
+    def track_figure(self, figure):
+        found = []
+        for _, X, options, truth in workloads.board():
+            runs = (timed(partial(way, X, options)) for way in (through_model, through_knn_imputer))
+            found.append([(took, *workloads.kernel_scores(K, truth)) for took, K in runs])
+        (seconds, errors, recalls), (peer_seconds, peer_errors, _) = np.transpose(found, (1, 2, 0))
+        return {
+            "time ratio": seconds.sum() / peer_seconds.sum(),
+            "msd ratio": np.exp(np.log(errors / peer_errors).mean()),
+            "recall": recalls.mean(),
+        }[figure]
+
+
+class FactorTable:
+    @slow
+    def track_5000_rows_over_knn_imputer(self):
+        X, full = workloads.factor_table(5000)
+        ways, options = (through_model, through_knn_imputer), workloads.median_rbf(full)
+        own, peer = (timed(partial(way, X, options))[0] for way in ways)
+        return own / peer
+
+    @slow
+    def track_5000_rows_msd_1000(self):
+        X, full = workloads.factor_table(5000)
+        options = workloads.median_rbf(full)
+        return 1000 * np.mean((through_model(X, options) - workloads.kernel(full, **options)) ** 2)
+
+    def track_30_rows_over_iterative_imputer(self):
+        X = workloads.factor_table(30, 5)[0]
+        return (
+            timed(lambda: model(X), 2)[0]
+            / timed(partial(IterativeImputer().fit_transform, X), 2)[0]
+        )
 
 
 def situation(name):

@@ -1,0 +1,64 @@
+"""Tables on which a call with no option is compared with `KNNImputer` and a kernel."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+
+from .affinities import dna, hide
+from .neighbours import mice, nearest, recall
+from .sources import load, table
+
+
+def factor_table(n: int, columns: int = 50, observed: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    """Return (incomplete, complete): eight factors and noise."""
+    rng = np.random.default_rng(0)
+    full = rng.standard_normal((n, 8)) @ rng.standard_normal((8, columns)) / 8**0.5
+    full += 0.5 * rng.standard_normal(full.shape)
+    return hide(full, observed, rng), full
+
+
+def board() -> Iterator[tuple[str, np.ndarray, dict[str, Any], np.ndarray]]:
+    """Yield (name, incomplete, arguments of `affinity`, true kernel): four cases of ten tables."""
+    for name, full in _board_tables().items():
+        for options in ({"metric": "cosine"}, median_rbf(full)):
+            for observed in (0.9, 0.6):
+                X = hide(full, observed, np.random.default_rng(0))
+                yield f"{name} {options['metric']} {observed}", X, options, kernel(full, **options)
+
+
+def median_rbf(full: np.ndarray) -> dict[str, Any]:
+    return {"metric": "rbf", "gamma": 1 / np.median(pdist(full, "sqeuclidean"))}
+
+
+def kernel(full: np.ndarray, metric: str, gamma: float = 1.0) -> np.ndarray:
+    if metric == "rbf":
+        return np.exp(-gamma * cdist(full, full, "sqeuclidean"))
+    return 1 - cdist(full, full, metric)
+
+
+def kernel_scores(estimate: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """Return the mean square deviation, and the share of the ten true neighbours that is found."""
+    return float(np.mean((estimate - truth) ** 2)), recall(nearest(-estimate), nearest(-truth))
+
+
+def _board_tables() -> dict[str, np.ndarray]:
+    from sklearn import datasets
+
+    def standard(X: np.ndarray) -> np.ndarray:
+        return (X - X.mean(axis=0)) / X.std(axis=0)
+
+    uci = load("uci")
+    return {
+        "iris": standard(datasets.load_iris().data),
+        "wine": standard(datasets.load_wine().data),
+        "cancer": standard(datasets.load_breast_cancer().data),
+        "digits": datasets.load_digits().data[:800],
+        "mice": mice()[::2],
+        "lung": table("lung")[0],
+        "voice": standard(table("voice")[0]),
+        "dna": dna(1)[1][:800].astype(float),
+        "sonar": uci["sonar"],
+        "concrete": standard(uci["concrete"][:800]),
+    }
