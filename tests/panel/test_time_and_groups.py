@@ -57,6 +57,7 @@ DATES = pd.Timestamp("2024-01-01") + pd.to_timedelta(X.day, "D")
         X.assign(unit=X.unit.str[1:].astype(int) // 4, item=X.unit.str[1:].astype(int) % 4).astype(
             {"unit": str, "item": str}
         ),
+        X.assign(year=2020 + X.day // 12, month=1 + X.day % 12).drop(columns="day"),
         pl.DataFrame(X.to_dict("list"), nan_to_null=True),
     ],
 )

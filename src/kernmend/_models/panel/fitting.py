@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernmend._core.memory import require_memory
 from kernmend._core.resources import Resources
 from kernmend._models.panel.columns import MOST_FEATURES, Quantity, State
 from kernmend._models.panel.held_out import held_out_errors
@@ -16,6 +17,7 @@ from kernmend._tables.kinds import TypedTable
 
 _FEWEST_FITTED_ROWS, _MOST_FITTED_ROWS, _FITTED_CELLS = 400, 2500, 50_000
 _MOST_INDICATORS = 12
+_BYTES_PER_ROW, _BYTES_PER_CELL = 900, 130
 # Errors as shares of those from the row alone: of a column that is used, of one at least if the
 # keys are only guessed, and of one that needs no second opinion from the model of the cells.
 _GAIN, _CLEAR_GAIN, _DECISIVE_GAIN = 0.98, 0.9, 0.6
@@ -34,6 +36,9 @@ def fit_panel(
         return None
     if not len(layout := Layout.of(found.codes, found.times)):
         return None
+    needed = len(layout) * (_BYTES_PER_ROW + _BYTES_PER_CELL * values.shape[1])
+    what, remedy = f"Following {len(layout):,} rows", "pass group=None and time=None"
+    require_memory(needed, resources.memory_limit, what, remedy)
     origin, step = float(layout.times.min()), layout.usual_gap()
     times = (found.times - origin) / step
     layout, cells = replace(layout, times=times[layout.rows]), values[layout.rows].astype(float)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -40,11 +40,15 @@ def is_time_name(name: str | None, is_all: bool = False) -> bool:
 
 @dataclass(frozen=True)
 class Key:
-    """The column, or with `in_index` the level of the index, at a `position`."""
+    """The column, or with `in_index` the level of the index, at a `position`.
+
+    A year may have `finer` columns, such as a month and a day, that make one time with it.
+    """
 
     position: int
     name: str | None
     in_index: bool = False
+    finer: tuple["Key", ...] = ()
 
     @classmethod
     def named(cls, typed: TypedTable, label: Hashable, option: str) -> "Key":
@@ -70,7 +74,7 @@ class Key:
 
     def __str__(self) -> str:
         unnamed = "the index" if self.in_index else f"column {self.position}"
-        return unnamed if self.name is None else repr(self.name)
+        return ", ".join([unnamed if self.name is None else repr(self.name), *map(str, self.finer)])
 
     def column(self, typed: TypedTable) -> int | None:
         """Return where it stands in `typed.table`, if it does."""
@@ -107,6 +111,9 @@ class Key:
 
     def times(self, typed: TypedTable) -> np.ndarray:
         """Return a number for each row that grows with its time, or NaN."""
+        if self.finer:
+            years = replace(self, finer=()).times(typed)
+            return _days(years, {str(key.name).lower(): key.times(typed) for key in self.finer})
         j = self.column(typed)
         if j is not None and (typed.used[j].kind != "category" or typed.used[j].is_ordered):
             times = typed.table.values[:, j].astype(float)
@@ -139,6 +146,14 @@ class Key:
             f"The time, {self}, cannot be ordered: {typed.table.name_row(row)} holds {cell!r}. "
             "It must hold numbers, dates or an ordered category"
         )
+
+
+def _days(years: np.ndarray, finer: dict[str, np.ndarray]) -> np.ndarray:
+    """Count the days of dates that are spread over several columns."""
+    months = 12 * (years - 1970) + finer.get("month", 3 * finer.get("quarter", 1) - 2) - 1
+    firsts = np.nan_to_num(months).clip(-1e6, 1e6).astype(np.int64).astype("datetime64[M]")
+    days = np.where(np.isnan(months), np.nan, firsts.astype("datetime64[D]").astype(np.int64))
+    return days + finer.get("day", 0) + finer.get("hour", 0) / 24
 
 
 def index_keys(typed: TypedTable) -> list[Key]:

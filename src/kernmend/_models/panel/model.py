@@ -37,7 +37,7 @@ class Panel:
 
     @property
     def keys(self) -> list[Key]:
-        return [*self.groups.keys, *filter(None, [self.time])]
+        return [*self.groups.keys, *([self.time, *self.time.finer] if self.time else [])]
 
     @property
     def is_indexed(self) -> bool:
@@ -112,14 +112,20 @@ class Panel:
         return Signals(layout, scores, completed, owners, self.past_only)
 
     def _with_fitted_rows(self, new: TypedTable, values: np.ndarray) -> list[np.ndarray]:
-        """Put the new rows after the fitted ones, of which those that come again are left out."""
+        """Put the new rows after the fitted ones that can inform them, and do not come again."""
         codes, times = self.groups.codes(new), self.clock(new)
-        both = np.column_stack([np.append(self.codes, codes), np.append(self.times, times)])
-        both = np.column_stack([both, np.vstack([self.values, values])])
-        suspects = np.flatnonzero(np.isin(self.codes, codes) & np.isin(self.times, times))
+        is_kept = np.isin(self.codes, codes)
+        is_suspect = is_kept & (is_met := np.isin(self.times, times))
+        if any(
+            isinstance(model, Quantity) and model.shares_times for model in self.models.values()
+        ):
+            is_kept |= is_met.any() or len(np.unique(codes)) > 1
+        fitted = np.column_stack([self.codes[is_kept], self.times[is_kept], self.values[is_kept]])
+        both = np.vstack([fitted, np.column_stack([codes, times, values])])
         both[np.isnan(both)] = np.nan  # one pattern of bits for all
-        again = {row.tobytes() for row in both[len(self.codes) :]} if len(suspects) else set()
-        both = np.delete(both, [i for i in suspects.tolist() if both[i].tobytes() in again], axis=0)
+        suspects = np.flatnonzero(is_suspect[is_kept]).tolist()
+        again = {row.tobytes() for row in both[len(fitted) :]} if suspects else set()
+        both = np.delete(both, [i for i in suspects if both[i].tobytes() in again], axis=0)
         return [both[:, 0].astype(int), both[:, 1], both[:, 2:]]
 
     def _answer(

@@ -1,8 +1,8 @@
 """Find the group and the time of a table, among its index and its columns."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
+from itertools import combinations, takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -40,7 +40,7 @@ class Structure:
     times: np.ndarray
 
     def key_columns(self, typed: TypedTable) -> list[int]:
-        keys = [*self.groups.keys, *([self.time] if self.time else [])]
+        keys = [*self.groups.keys, *([self.time, *self.time.finer] if self.time else [])]
         return [j for key in keys if (j := key.column(typed)) is not None]
 
 
@@ -80,7 +80,11 @@ def find_structure(
     group_keys = [Key.named(typed, label, "group") for label in given]
     clocks: list[tuple[Key | None, np.ndarray]] = []
     if is_auto(time):
-        clocks += [clock for clock in _clocks(typed) if clock[0] not in group_keys]
+        clocks += [
+            clock
+            for clock in _clocks(typed)
+            if {replace(clock[0], finer=()), *clock[0].finer}.isdisjoint(group_keys)
+        ]
     elif time is not None:
         if (key := Key.named(typed, time, "time")) in group_keys:
             raise ValueError(f"{key} cannot be both the group and the time")
@@ -135,7 +139,8 @@ def _with_pairs(
     times: np.ndarray,
 ) -> Iterator[tuple[Groups, np.ndarray]]:
     """Yield the groupings and, if times repeat within all, pairs such as a store and an item."""
-    groupings = [each for each in groupings if time not in each[0].keys]
+    taken = {replace(time, finer=()), *time.finer} if time else set()
+    groupings = [each for each in groupings if taken.isdisjoint(each[0].keys)]
     yield from groupings
     if time and len(groupings) > 2 and not any(_are_distinct(c, times) for _, c in groupings):
         for (first, _), (second, _) in combinations(groupings[1:], 2):
@@ -161,6 +166,10 @@ def _clocks(typed: TypedTable) -> list[tuple[Key, np.ndarray]]:
     """Return what may be the time: by its type, by its name, or as it runs in even steps."""
     keys = [key for key in index_keys(typed) if _may_be_clock(key, typed)]
     columns = _searched_keys(typed)
+    named = {str(c.name).lower(): key for key, c in columns if c.kind in ("real", "integer")}
+    finer = [named[name] for name in takewhile(named.__contains__, ("month", "day", "hour"))]
+    if "year" in named and (finer or "quarter" in named):
+        keys.append(replace(named["year"], finer=tuple(finer or [named["quarter"]])))
     keys += [key for key, column in columns if column.kind == "time"]
     keys += [
         key for key, c in columns if c.kind not in ("time", "boolean") and is_time_name(c.name)
