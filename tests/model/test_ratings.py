@@ -26,7 +26,7 @@ def moments(model, cells):
 
 
 @pytest.mark.parametrize("units", [1, np.geomspace(1e-3, 1e3, X.shape[1])], ids=["one", "own"])
-def test_fills_beat_biases_and_know_their_errors(units):
+def test_fills_beat_biases_and_know_their_errors(units, each_path):
     cells = observed_cells(X * units)
     mean, variance = moments(fit_ratings(cells, Resources.of()).model, cells)
     biases = FULL.mean(axis=0) + FULL.mean(axis=1, keepdims=True) - FULL.mean()

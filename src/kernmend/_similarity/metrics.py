@@ -14,7 +14,7 @@ from kernmend._tables import cells
 from kernmend._tables.table import Table
 
 MetricName = Literal["cosine", "jaccard", "inner", "pearson", "rbf", "spearman", "gower"]
-# What the compiled kernels can compute: first those of `_ext/pair_rule.h`, in its order.
+# What the compiled kernels can compute: first those of `pair_rule.h`, in its order.
 Code = IntEnum("Code", "COSINE JACCARD INNER PEARSON RBF SPEARMAN GOWER", start=0)
 
 
