@@ -303,6 +303,8 @@ class CellModel:
     def _std(
         self, data: np.ndarray, mean: np.ndarray, name: str, variance: np.ndarray | None = None
     ) -> np.ndarray:
+        if self.imputer.is_plain and variance is not None:  # it is calibrated already
+            return np.sqrt(variance)
         spread, out = self._spread(name), np.empty(data.shape, np.float32)
         for rows in row_chunks(*data.shape, budget=_CELLS_PER_BATCH):
             own = self._conditional(data[rows])[1] if variance is None else variance[rows]

@@ -78,7 +78,7 @@ def fit_linear(
 ) -> LinearFit:
     """Fit standardised rows. `sizes` are their columns' scales, if those are in one unit."""
     (n, p), folds = data.shape, hide_in_folds(data, resources.rng("folds"), owners)
-    fits = []
+    fits, folds = [], folds[:1] if factors_only else folds
     if has_gaussian := p <= _MOST_GAUSSIAN_COLUMNS and not factors_only:
         fits.append(fit_gaussians(data, folds, resources.n_threads))
         progress.advance(0.2)

@@ -15,12 +15,11 @@ from kernmend._tables.scaling import Units
 _TRIAL_CELLS = 2**17
 _FEWEST_HELD_OUT = 8
 # Steady columns may measure a row best, or all alike. The first is the plain measure.
-_POOLINGS = (100.0, 0.3, 0.01)
+_POOLINGS, _USUAL_POOLING = (100.0, 0.3, 0.01), 0.3
 # Weights that differ by less than this factor are not worth a trial.
-_LEAST_CONTRAST = 1.5
+_LEAST_CONTRAST = 2.0
 # In a row this long, which cells are missing hardly moves the measure.
 _MOST_COLUMNS_TO_REFINE = 256
-_REFINEMENTS = 2
 _MOST_GAUSSIAN_COLUMNS, _GAUSSIAN_STEPS = 16, 10
 
 
@@ -85,7 +84,7 @@ def fit_row_sizes(values: np.ndarray, centred: bool, resources: Resources) -> Ro
     kind = LevelAndSpread if centred else Magnitude
     pooling = _best_pooling(sample, kind, resources)
     sizes = RowSizes(kind.fit(sample, pooling))
-    for _ in range(_REFINEMENTS * (values.shape[1] <= _MOST_COLUMNS_TO_REFINE)):
+    if values.shape[1] <= _MOST_COLUMNS_TO_REFINE:
         guide = QuickFill.fit(sample, sizes, resources)
         sizes = RowSizes(kind.fit(guide.fill(sample), pooling), guide)
     return sizes
@@ -97,10 +96,10 @@ def _best_pooling(
     """Try a small model with each. Errors count by their size, as a few are huge under any."""
     held, weights = (
         hide_tenth(values, resources.rng("sizes")),
-        kind.fit(values, _POOLINGS[1]).weights,
+        kind.fit(values, _USUAL_POOLING).weights,
     )
     if len(held.cells) < _FEWEST_HELD_OUT or weights.max() < _LEAST_CONTRAST * weights.min():
-        return _POOLINGS[0]
+        return _USUAL_POOLING
     training, rows = held.training(), held.cells // values.shape[1]
     scales = kind.fit(values, _POOLINGS[0]).of(values)[1][rows, 0]
     # What is left of a row may show no size at all, and then says nothing about the measures.

@@ -12,6 +12,8 @@ _MEDIAN_SQUARE = 0.455  # of a standard normal
 _NEAR = 0.05
 _LEAST_VARIANCE = 1e-6
 _N_SIGNS = 5
+# One column's squared error counts for the others as at most this many times the mean one.
+_WORST_ERROR = 50
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Spread:
     def fitted(self, signs: np.ndarray, j: np.ndarray, errors: np.ndarray) -> "Spread":
         """Fit a gamma regression to the errors of held-out cells in the columns j."""
         signs, p = signs.astype(float), len(self.levels)
-        squares = (errors.astype(float) ** 2 + 1e-12) / np.exp(signs[:, 0])
+        variances = np.exp(signs[:, 0])
+        squares = (errors.astype(float) ** 2 + 1e-12) / variances
         centre, counts = signs.mean(axis=0), np.bincount(j, minlength=p)
         cut = len(signs) // 200
         ranges = np.sort(signs, axis=0)[[cut, -1 - cut]]
@@ -69,6 +72,12 @@ class Spread:
             if step < _STEPS:
                 slopes += _PACE * (inverse @ (signs.T @ (ratios - 1) - ridge @ slopes)).clip(-1, 1)
         core = min(np.sqrt(np.median(ratios) / _MEDIAN_SQUARE), 1)
+        # Levels match totals, so that the variances of a row's holes add up to its squared error.
+        found, expected = squares * variances, np.exp(signs @ slopes) * variances
+        usual = np.minimum(found, _WORST_ERROR * expected.mean()).sum() / expected.sum()
+        totals = np.bincount(j, expected, p)
+        prior = _COLUMN_PRIOR * (totals + np.median(expected)) / (counts + 1)
+        levels = (np.bincount(j, found, p) + prior * usual) / (totals + prior)
         # The variance of a level that few cells have set widens the deviation.
         levels *= np.exp(-centre @ slopes) * (1 + 2 / (counts + _COLUMN_PRIOR))
         return replace(self, levels=levels, slopes=slopes, ranges=ranges, core=float(core))

@@ -21,7 +21,7 @@ _WORTHWHILE_GAIN, _GAIN_TO_GO_ON = 0.01, 0.05
 _CELLS_BY_CHANCE = 3
 _LEAST_WEIGHT, _MOST_ROUNDS = 0.04, 4
 # A small table can afford more trees.
-_TREES, _CELLS_FOR_TREES, _FEWEST_TREES, _MOST_TREES = 16, 50_000, 8, 40
+_TREES, _CELLS_FOR_TREES, _FEWEST_TREES, _MOST_TREES = 24, 50_000, 8, 48
 _FEWEST_TREE_ROWS = 50
 # On a large table the ways are first tried on this many cells, in groups of similar rows.
 _PROBED_CELLS, _PROBED_GROUP, _FEWEST_ROWS_TO_PROBE, _PROBES_PER_ROUND = 25_000, 500, 2000, 6
@@ -46,7 +46,7 @@ class Refined:
 
 
 def tree_seeds(n_cells: int, rng: np.random.Generator) -> np.ndarray:
-    count = np.clip(_TREES * (_CELLS_FOR_TREES / n_cells) ** 0.25, _FEWEST_TREES, _MOST_TREES)
+    count = np.clip(_TREES * (_CELLS_FOR_TREES / n_cells) ** 0.3, _FEWEST_TREES, _MOST_TREES)
     return rng.integers(2**62, size=round(count))
 
 
