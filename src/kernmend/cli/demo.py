@@ -16,8 +16,8 @@ from kernmend.cli.destinations import Picture
 _ROW = "{:<34}{:>20}{:>16}{:>10}"
 _ESTIMATORS: dict[EstimatorName, str] = {
     "pairwise": "before: shared pixels only",
+    "auto": "after: auto (the default)",
     "calibrated": "after: calibrated",
-    "model": "after: latent model",
 }
 
 
@@ -52,10 +52,18 @@ def demo(arguments: dict[str, Any], console: Console) -> None:
             _ROW.format(title, f"{error:.5f}", f"{_accuracy(matrix, digits):.1%}", f"{seconds:.2f}")
         )
     print(_ROW.format("nothing hidden", "0", f"{_accuracy(truth, digits):.1%}", "").rstrip())
+    calibrated = results["calibrated"]
+    print(
+        "\nAuto trusts a model of the pixels. Calibration assumes nothing, and is never further\n"
+        "from the truth than the estimate before it."
+    )
+    if calibrated.gain_certified and calibrated.gain:
+        removed = calibrated.gain / truth.size
+        print(f"Without seeing the truth, it proves a fall in error of at least {removed:.5f}.")
     if picture:
         with picture.panels(2) as (left, right):
-            picture.plot.spectrum(results["pairwise"], results["calibrated"], ax=left)
-            picture.plot.convergence(results["calibrated"], ax=right)
+            picture.plot.spectrum(results["pairwise"], calibrated, ax=left)
+            picture.plot.convergence(calibrated, ax=right)
 
 
 def _accuracy(affinity: np.ndarray, labels: np.ndarray) -> float:

@@ -105,7 +105,13 @@ OUTPUT: Flags = {
     "quiet": _switch("report only warnings and errors"),
 }
 
+MODEL_OUTPUT: Flags = {
+    "output": _value(str, "MODEL.npz", "the model's file, which holds the fitted rows"),
+    "quiet": OUTPUT["quiet"],
+}
+
 SHARED: Flags = {
+    "model": _value(str, "FILE", "use the model that `kernmend fit` saved, and fit none"),
     "plot": _value(str, "FILE", "also draw the result, as .png, .svg or .pdf"),
     "neighbors": _value(count, "K", "write each row's K nearest as an edge list instead"),
     "progress": _toggle("draw a progress bar (default: on a terminal)"),
@@ -134,9 +140,14 @@ def shared(wanted: str) -> Flags:
     return {name: SHARED[name] for name in wanted.split()}
 
 
+ESTIMATOR_HELP = (
+    "auto: what a model of the table expects; calibrated: no model, and never further from the "
+    "truth than pairwise, which uses the shared cells alone"
+)
+
 ESTIMATE: Flags = {
     **shared("metric between implicit gamma"),
-    "estimator": {"choices": ESTIMATORS, "help": "how to deal with holes"},
+    "estimator": {"choices": ESTIMATORS, "help": ESTIMATOR_HELP},
     "bounds": _value(number_or_word, "B", "range (default), tight, or LOWER UPPER", nargs="+"),
     "value_range": _value(float, ("LOW", "HIGH"), "what a missing cell can be", nargs=2),
     "min_overlap": _value(int, "N", "fewer shared features leave a pair undefined"),
@@ -176,8 +187,7 @@ SHRINK: Flags = {
     **shared("n_threads memory_limit"),
 }
 
-IMPUTE: Flags = {
-    "method": {"choices": IMPUTERS, "help": "the imputer"},
+FIT: Flags = {
     "group": _value(names, "A,B|none", "the columns that say whose a row is"),
     "time": _value(str, "COLUMN|none", "the column that says when"),
     "past_only": _switch("fill no cell from a later time"),
@@ -186,10 +196,21 @@ IMPUTE: Flags = {
     "discrete": _value(names, "A,B|all", "fill these with observed values only", action="extend"),
     "missing_is": _choice("random low", "low: cells are missing for being small"),
     "full_precision": _switch("give fills every digit, also among whole numbers"),
-    "result": _choice("filled std", "write the table, or the deviation of each fill"),
-    **shared("standardize n_neighbors row_graph column_graph implicit"),
-    **shared("random_state n_threads memory_limit progress"),
+    **shared("implicit random_state n_threads memory_limit progress"),
 }
+
+IMPUTE: Flags = {
+    "method": {"choices": IMPUTERS, "help": "the imputer"},
+    **shared("model"),
+    "fill": _value(
+        names, "A,B", "fill only these columns; the others inform them", action="extend"
+    ),
+    "result": _choice("filled std", "write the table, or the deviation of each fill"),
+    **FIT,
+    **shared("standardize n_neighbors row_graph column_graph"),
+}
+
+REPORT: Flags = shared("model") | FIT
 
 COCLUSTER: Flags = {
     "gamma_rows": _value(float, "X", "cost of distinct rows: more gives fewer", required=True),

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from typing import Any
 
@@ -28,13 +29,19 @@ _CONTAINERS = (".xlsx", ".npz")  # which may hold more than is read
 class Job:
     """Takes its own options out of `arguments`; what is left there goes to the library."""
 
-    def __init__(self, arguments: dict[str, Any], console: Console, fills: bool = False) -> None:
+    def __init__(
+        self,
+        arguments: dict[str, Any],
+        console: Console,
+        fills: bool = False,
+        reads_file: bool = True,
+    ) -> None:
         """A job that `fills` writes the cells of its input back."""
         self.options, self.console = arguments, console
         self._file = arguments.pop("file")
-        if self._file in (None, "-") and sys.stdin is None:
+        if reads_file and self._file in (None, "-") and sys.stdin is None:
             raise ValueError("standard input is closed; name a FILE")
-        if self._file is None and sys.stdin.isatty():
+        if reads_file and self._file is None and sys.stdin.isatty():
             raise ValueError("name a FILE, or pipe a table to standard input")
         self.reading = replace(_pop_read_options(arguments), keep_cells=fills)
         self.types: dict[int, ColumnType] = {}  # of the last table that was read with its text
@@ -54,14 +61,20 @@ class Job:
         path = path or self._file or "-"
         table = read_table(path, replace(self.reading, allow_text_only=with_text, like=like))
         if with_text:
-            try:
+            with self.naming_file(path):
                 self.types = table.column_types()
-            except ValueError as error:
-                raise ValueError(f"{display_name(path)}: {error}") from error
             table.notes += _describe_types(table, self.types)
         if sparse.issparse(table.values):
             table.implicit = self.options.setdefault("implicit", table.implicit)
         return self._described(path, table, self._keeps_all_of(table))
+
+    @contextmanager
+    def naming_file(self, path: str | None = None) -> Iterator[None]:
+        """Say in which file, by default the main input, a fault lies."""
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"{display_name(path or self._file or '-')}: {error}") from error
 
     def _reads_all(self) -> bool:
         return not (self.reading.skip_rows or self.reading.skip_footer or self.reading.long)
@@ -73,9 +86,9 @@ class Job:
             return self.format == ".npy" and not sparse.issparse(table.values)
         return holds_all_of(self.format, table.original.format)
 
-    def read_dense_table(self, *, with_text: bool = False) -> Dataset:
+    def read_dense_table(self, *, with_text: bool = False, like: Dataset | None = None) -> Dataset:
         """Read the main input, and fill in the absent cells of a sparse file."""
-        table = self.read_table(with_text=with_text)
+        table = self.read_table(with_text=with_text, like=like)
         self.options.pop("implicit", None)
         if sparse.issparse(table.values):
             table.values = as_table(table.values, implicit=table.implicit, check_input=False).values
@@ -114,6 +127,11 @@ class Job:
             matrix.values = np.where(np.isnan(matrix.values), blank, matrix.values)
         self.options[name] = matrix.labelled()
 
+    def load_graphs(self) -> None:
+        """Replace the options that name a graph by its weights."""
+        for name in ("row_graph", "column_graph"):
+            self.load_option(name, blank=0)
+
     def load_mask(self) -> None:
         """Replace `fixed` by the mask in that file."""
         self.load_option("fixed", blank=0)
@@ -151,12 +169,17 @@ class Job:
         """Write the result."""
         write(output, self.output, self._escape_formulas)
 
-    def _described(self, path: str, dataset: Dataset, may_replace: bool = False) -> Dataset:
-        if not may_replace and self.output not in (None, "-") and _is_same_file(path, self.output):
+    def protect(self, path: str) -> None:
+        """Refuse to write the result over this input."""
+        if self.output not in (None, "-") and _is_same_file(path, self.output):
             raise ValueError(
                 f"cannot write {self.output}: it is an input, and some of it would be lost; "
                 "name another file with -o"
             )
+
+    def _described(self, path: str, dataset: Dataset, may_replace: bool = False) -> Dataset:
+        if not may_replace:
+            self.protect(path)
         n_rows, n_columns = dataset.values.shape
         facts = [f"{n_rows:,} x {n_columns:,}", *dataset.notes]
         self.console.hold(f"Read {display_name(path)}: {'; '.join(facts)}")
@@ -171,7 +194,7 @@ def _is_same_file(source: str, target: str) -> bool:
 
 
 def _describe_types(table: Dataset, types: dict[int, ColumnType]) -> list[str]:
-    names = table.all_names(table.column_names or [""] * table.values.shape[1])
+    names = table.names()
     texts = {column.position: column for column in table.text_columns}
     found: dict[str, list[object]] = {"categories": [], "dates": [], "'NA' a category": []}
     found["IDs or free text, so not used,"] = unused = []

@@ -12,5 +12,6 @@ DISTANCES: Flags = {
 }
 NEIGHBORS: Flags = {
     "k": {"type": int, "metavar": "K", "help": "neighbours of each row"},
+    **shared("model"),
     **DISTANCES,
 }

@@ -1,13 +1,16 @@
 """The commands that compare the rows of a table, or of two: neighbors and distances."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import kernmend as km
 from kernmend._api.neighbors.index import EUCLIDEAN, affinity_behind
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
+from kernmend.cli.models import load_model, read_like
 from kernmend.cli.parser import library_default
 from kernmend.io import Dataset
 from kernmend.io.dataset import TextColumn
@@ -20,10 +23,21 @@ Side = tuple[int, TextColumn | None]  # how many rows, and their labels
 def neighbors(arguments: dict[str, Any], console: Console) -> None:
     """Write each row's nearest rows as an edge list."""
     job = Job(arguments, console)
-    X, (n, down), (m, across) = _read(job, (".npy", ".npz"))
+    bare_formats = ".npy", ".npz"
+    search: Callable[..., km.Neighbors] = km.neighbors
+    if "model" in job.options:
+        model = load_model(job, allowed=["k", "metric", "standardize", "implicit"])
+        table, framing = read_like(job, model)
+        X, search = framing.frame(table), lambda new, **how: model.neighbors(new=new, **how)
+        fitted = model._fitted.typed.table
+        n, m, down, across = len(X), fitted.shape[0], table.id_column, fitted.row_labels
+        across = None if across is None else TextColumn("", 0, pd.Series(across))
+        down, across = (None, None) if job.format in bare_formats else (down, across)
+    else:
+        X, (n, down), (m, across) = _read(job, bare_formats)
+        job.show_progress()
     job.expect_pairs(n, down, min(job.options.get("k", library_default("neighbors", "k") or 10), m))
-    job.show_progress()
-    found = km.neighbors(X, **job.options)
+    found = search(X, **job.options)
     k = found.indices.shape[1]
     ends = _nodes(down, np.repeat(np.arange(n), k)), _nodes(across, found.indices.ravel())
     job.write(

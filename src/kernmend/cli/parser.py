@@ -33,7 +33,9 @@ _FILE_COMMANDS = (
     ("covariance", "covariance", "a covariance that is safe to invert", flags.COVARIANCE),
     ("shrink", "shrink", "blend a matrix with a target until it is valid", flags.SHRINK),
     ("diagnose", "matrices", "what is wrong with a matrix", flags.shared("plot")),
-    ("impute", "tables", "fill the missing cells of a table", flags.IMPUTE),
+    ("impute", "impute", "fill the missing cells of a table", flags.IMPUTE),
+    ("fit", "models", "fit a model of a table, to apply to later files", flags.FIT),
+    ("report", "models", "how well each column of a table can be filled", flags.REPORT),
     ("cocluster", "tables", "cluster the rows and columns together", flags.COCLUSTER),
     ("multiscale", "tables", "distances from co-clusterings at all scales", flags.MULTISCALE),
     ("cluster", "tables", "cluster the rows or the columns", flags.CLUSTER),
@@ -86,10 +88,11 @@ def _build_parser() -> argparse.ArgumentParser:
         )
         formats = "CSV, TSV, .xlsx, Parquet, .npy, .npz or LIBSVM; - is standard input"
         command.add_argument("file", metavar="FILE", nargs="?", default=None, help=formats)
-        _add_flags(command, flags.OUTPUT | _with_defaults(name, own))
+        output = flags.MODEL_OUTPUT if name == "fit" else flags.OUTPUT
+        _add_flags(command, output | _with_defaults(name, own))
         _add_flags(command.add_argument_group("reading (detected unless given)"), flags.READING)
         command.set_defaults(run=f"{module}:{name}", flags={*own, "check_input"})
-    summary = "hide pixels of handwritten digits, and see what calibration recovers"
+    summary = "hide pixels of handwritten digits, and see what is recovered"
     demo = commands.add_parser("demo", help=summary, description=f"{summary.capitalize()}.")
     _add_flags(demo, flags.DEMO)
     demo.set_defaults(run="demo:demo", flags=set(flags.DEMO))
@@ -98,7 +101,7 @@ def _build_parser() -> argparse.ArgumentParser:
 
 def library_default(command: str, option: str) -> Any:
     """Return what the function behind a command takes for an option that is not given, or None."""
-    function = getattr(km, {"shrink": "shrink_to_valid"}.get(command, command))
+    function = getattr(km, {"shrink": "shrink_to_valid", "report": "fit"}.get(command, command))
     found = signature(function).parameters.get(option)
     return None if found is None or found.default is found.empty else found.default
 

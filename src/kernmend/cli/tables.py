@@ -1,8 +1,6 @@
-"""The commands that work on a data table: impute, cocluster, multiscale, cluster and compare."""
+"""The commands that work on a data table: cocluster, multiscale, cluster and compare."""
 
 from dataclasses import replace
-from decimal import Decimal
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,6 @@ import pandas as pd
 
 import kernmend as km
 from kernmend._coclustering.starts import GRAPH_NEIGHBOURS
-from kernmend._models.report import structure_summary
 from kernmend._similarity.metrics import METRICS
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
@@ -27,86 +24,9 @@ from kernmend.io.output import (
     table_output,
 )
 from kernmend.io.typed import ColumnType
-from kernmend.io.wording import counted, listing, quote
+from kernmend.io.wording import counted, listing
 
 _SCALE_FIELDS = ["gamma_rows", "gamma_columns", "n_row_clusters", "n_column_clusters"]
-_SHORTEST_CODE = 10_000
-
-
-def impute(arguments: dict[str, Any], console: Console) -> None:
-    """Fill the holes of a table: numbers, categories, booleans and dates."""
-    wants_std = arguments.pop("result", "filled") == "std"
-    job = Job(arguments, console, fills=not wants_std)
-    table = job.read_dense_table(with_text=True)
-    _load_graphs(job)
-    job.expect_table(table)
-    options, types = job.options, job.types
-    bounds = [x for name in ("min_value", "max_value") for _, x in options.get(name, ())]
-    decimals: int | None = max(map(_count_decimals, bounds), default=0)  # or rounding breaks them
-    if options.pop("full_precision", False):
-        real, decimals = ColumnType("real"), None
-        types = {j: real if held.kind == "whole" else held for j, held in types.items()}
-    if "column_graph" in options:  # It joins the columns of numbers, so only they take part.
-        types = {j: types[j] for j in table.data_positions() if j in types}
-    frame = pd.DataFrame(table.frame_as(types), copy=False)
-    if "row_graph" not in options and (dates := table.row_dates()) is not None:
-        frame.index = dates  # so that rows inform those near them in time
-    if table.id_column is not None:
-        frame.index.name = table.id_column.name or None
-    if "group" in options:
-        keys = [_key(name, frame) for name in options["group"]]
-        options["group"] = keys[0] if len(keys) == 1 else keys
-    if "time" in options:
-        options["time"] = _key(options["time"], frame)
-    if "missing_is" in options:
-        options["missing"] = options.pop("missing_is")
-    for name in {"min_value", "max_value"} & set(options):
-        options[name] = _bounds(options[name], frame)
-    if (wanted := options.pop("discrete", [])) == ["all"]:
-        options["discrete"] = True
-    else:
-        named = frame.columns.isin([_label(name, frame) for name in wanted])
-        may_guess = [j not in table.hints.quantities for j in types]
-        if (discrete := named | (may_guess & _mark_codes(frame))).any():
-            options["discrete"] = discrete.tolist()
-    job.show_progress()
-    if wants_std:
-        std = _imputed(frame, options, console, return_std=True)[1]
-        job.write(_frame_beside_labels(table, std))
-        return
-    filled = _imputed(frame, options, console)
-    job.write(filled_output(table, types, frame, filled, decimals))
-    n_filled = int(filled.count().sum() - frame.count().sum())
-    left = _count_holes_left(table, dict(zip(types, filled.isna().sum(), strict=True)))
-    names = table.all_names(table.column_names or [""] * table.values.shape[1])
-    where = listing([quote(names[j]) if names[j] else j + 1 for j in left])
-    console.say(
-        f"Filled {counted(n_filled, 'cell')} ({n_filled / frame.size:.1%}); "
-        f"{counted(sum(left.values()), 'hole')} left{f' in {where}' if left else ''}"
-    )
-
-
-def _imputed(
-    frame: pd.DataFrame, options: dict[str, Any], console: Console, return_std: bool = False
-) -> Any:
-    """Fill the frame and, where the model does that, say what it has found."""
-    if options.get("method") == "auto":
-        del options["method"]
-    if not options.keys() <= signature(km.fit).parameters.keys():
-        return km.impute(frame, return_std=return_std, **options)
-    model = km.fit(frame, **options)
-    result = model.impute(return_std=return_std)
-    for line in [*structure_summary(model._fitted), *model.notes]:
-        console.say(line)
-    return result
-
-
-def _key(wanted: str, frame: pd.DataFrame) -> Any:
-    """Find a group or a time, which may also be the row labels."""
-    if wanted == frame.index.name or wanted in frame.columns:
-        return wanted
-    words = {"auto": "auto", "none": None}
-    return words[wanted] if wanted in words else _label(wanted, frame)
 
 
 def cocluster(arguments: dict[str, Any], console: Console) -> None:
@@ -117,7 +37,7 @@ def cocluster(arguments: dict[str, Any], console: Console) -> None:
     if solve is km.convex_bicluster and "graph_from" in job.options:
         raise ValueError("--graph-from does not apply to --convex, whose table has no holes")
     table = job.read_dense_table()
-    _load_graphs(job)
+    job.load_graphs()
     if wanted == "labels":
         job.expect(sum(table.values.shape), 3)
     else:
@@ -151,7 +71,7 @@ def multiscale(arguments: dict[str, Any], console: Console) -> None:
     if k is not None and wanted == "scales":
         raise ValueError("--neighbors does not apply to --result scales")
     table = job.read_dense_table()
-    _load_graphs(job)
+    job.load_graphs()
     is_edge_list = k is not None or wanted == "graph"
     labels = None if is_edge_list and job.format == ".npy" else table.labels(between)
     if wanted != "scales":
@@ -203,68 +123,9 @@ def compare(arguments: dict[str, Any], console: Console) -> None:
             job.picture.plot.comparison(result, ax=ax)
 
 
-def _load_graphs(job: Job) -> None:
-    for name in ("row_graph", "column_graph"):
-        job.load_option(name, blank=0)
-
-
-def _label(wanted: str, frame: pd.DataFrame) -> Any:
-    """Find a column by its name; in a file without names, by its position from 1."""
-    names = [str(name + 1) if isinstance(name, int) else name for name in frame.columns]
-    if wanted.isdecimal() and wanted not in names:
-        raise ValueError(f"there is no column {wanted} to fill; the columns are {listing(names)}")
-    return frame.columns[find_column(wanted, names)]
-
-
-def _bounds(given: list[tuple[str, float]], frame: pd.DataFrame) -> float | dict[Any, float]:
-    """A bound without a name is for the numeric columns that have none of their own."""
-    named = {_label(name, frame): bound for name, bound in given if name}
-    if "" not in dict(given):
-        return named
-    numeric = frame.select_dtypes("number", exclude="timedelta").columns
-    return dict.fromkeys(numeric, dict(given)[""]) | named if named else dict(given)[""]
-
-
-def _count_decimals(bound: float) -> int:
-    return (
-        max(0, -int(Decimal(repr(bound)).normalize().as_tuple().exponent)) if bound % 1 > 0 else 0
-    )
-
-
-def _mark_codes(frame: pd.DataFrame) -> np.ndarray:
-    """Mark long whole numbers of one length that recur, as postcodes do under any name.
-
-    If they are quantities after all, a fill that the column already has does little harm.
-    """
-    marks = np.zeros(frame.shape[1], bool)
-    for k, (_, cells) in enumerate(frame.items()):
-        if (
-            cells.dtype == "Int64"
-            and 0 < cells.count() < len(cells)
-            and cells.min() >= _SHORTEST_CODE
-        ):
-            is_even = len(str(cells.min())) == len(str(cells.max()))
-            marks[k] = is_even and 2 * cells.nunique() <= cells.count()
-    return marks
-
-
-def _count_holes_left(table: Dataset, in_frame: dict[int, int]) -> dict[int, int]:
-    """Count them by position. A row label such as NA is no hole, but an empty one is."""
-    counts = dict(zip(table.data_positions(), np.isnan(table.values).sum(axis=0), strict=True))
-    counts |= {column.position: column.text().count("") for column in table.text_columns}
-    return {j: int(count) for j, count in sorted((counts | in_frame).items()) if count}
-
-
-def _frame_beside_labels(table: Dataset, numbers: pd.DataFrame) -> Output:
-    beside = [table.id_column] if table.id_column else []
-    names = [*(column.name for column in beside), *numbers.columns]
-    parts = [*beside, numbers.to_numpy()]
-    return columns_output(None if table.column_names is None else names, parts)
-
-
 def _take_classes(table: Dataset, wanted: str) -> np.ndarray:
     """Return the cells of a column, which is no longer data afterwards."""
-    names = table.all_names(table.column_names or [""] * table.values.shape[1])
+    names = table.names()
     position, texts = find_column(wanted, names), table.text_columns
     index = sum(column.position < position for column in texts)
     if index < len(texts) and (column := texts[index]).position == position:

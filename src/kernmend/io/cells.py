@@ -44,17 +44,21 @@ class Cells:
 
         return Cells(*(None if form is None else taken(form) for form in self._forms()))
 
-    def replaced(self, rows: np.ndarray, new: "Cells") -> "Cells":
-        """Return a copy with new cells in these rows. A form that either lacks is dropped."""
+    def followed_by(self, more: "Cells") -> "Cells":
+        """Return these cells and then those. A form that either lacks is dropped."""
 
         def joined(*forms: Any) -> Any:
             if any(form is None for form in forms):
                 return None
             return (np.concatenate if isinstance(forms[0], np.ndarray) else pa.concat_arrays)(forms)
 
+        return Cells(*map(joined, self._forms(), more._forms()))
+
+    def replaced(self, rows: np.ndarray, new: "Cells") -> "Cells":
+        """Return a copy with new cells in these rows."""
         order = np.arange(len(self))
         order[rows] = len(self) + np.arange(len(rows))
-        return Cells(*map(joined, self._forms(), new._forms())).take(order)
+        return self.followed_by(new).take(order)
 
 
 @dataclass(frozen=True)

@@ -169,7 +169,7 @@ class Dataset:
 
     def column_types(self) -> dict[int, ColumnType]:
         """Return what each column of the frame holds, by its position in the file."""
-        names, types = self._names(), {}
+        names, types = self.names(), {}
         for k, j in enumerate(self.data_positions()):
             if (stored := self.stored_types.get(j)) is None:
                 types[j] = ColumnType("real")
@@ -211,7 +211,7 @@ class Dataset:
             else:
                 text = pd.Series(texts[j].text(), dtype="string")
                 columns[j] = typed_text(text, held, self._place(j))
-        frame, names = pd.DataFrame(columns, self.row_names), self._names()
+        frame, names = pd.DataFrame(columns, self.row_names), self.names()
         if self.column_names is None:
             return frame
         return frame.set_axis([names[j] for j in types], axis="columns")
@@ -224,13 +224,14 @@ class Dataset:
         held = type_of_text(text, (), replace(self.hints, check_input=False), str)
         return pd.DatetimeIndex(typed_text(text, held, str)) if held.kind == "date" else None
 
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
+        """Return the names of all the file's columns, which are empty without a header."""
         return self.all_names(self.column_names or [""] * self.values.shape[1])
 
     def _place(self, position: int) -> Place:
         def place(row: int) -> str:
             line = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
-            name = self._names()[position]
+            name = self.names()[position]
             return f"{line}, column {position + 1}" + (f" ({quote(name)})" if name else "")
 
         return place

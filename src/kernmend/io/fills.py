@@ -26,21 +26,28 @@ _TYPES = {"boolean": pa.bool_(), "real": pa.float64()}
 
 
 def with_fills(
-    cells: Cells, held: ColumnType, before: pd.Series, after: pd.Series, decimals: int | None = 0
+    cells: Cells,
+    held: ColumnType,
+    before: pd.Series,
+    after: pd.Series,
+    decimals: int | None,
+    decimal: str,
 ) -> Cells:
     """Return the cells with those replaced that are missing `before` and not `after`.
 
     A fill has as many decimals as its column, at least `decimals`, or with None all that it has.
+    A column with nothing observed gets the file's `decimal` mark.
     """
-    if before.dtype.kind == "f":  # These rows have fractions, whatever earlier ones had.
+    if before.dtype.kind == "f" and held.kind != "real":  # Earlier rows had no fractions.
         held = ColumnType("real")
+    decimals = None if decimals is None or held.decimals is None else max(decimals, held.decimals)
     is_hole = before.isna().to_numpy()
     rows = np.flatnonzero(is_hole & after.notna().to_numpy())
-    if rows.size and not is_hole.all():
+    if rows.size:
         fills, seen = after.iloc[rows], np.flatnonzero(~is_hole)
+        cells = cells if seen.size else _fillable(cells, fills)
         if held.kind in ("code", "category") or isinstance(before.dtype, pd.CategoricalDtype):
-            firsts = seen[~before.iloc[seen].duplicated().to_numpy()]
-            new = cells.take(firsts[pd.Index(before.iloc[firsts].tolist()).get_indexer(fills)])
+            new = _levels(fills, cells, before.iloc[seen], seen)
         elif cells.numbers is None:
             new = _times(fills, held, cells.take(seen))
         else:
@@ -48,9 +55,46 @@ def with_fills(
                 fills = fills.map(lambda t: int(spell_date(t, held.date_format, held.example)))
             if held.kind == "real" and cells.typed and _is_stepped(cells.typed.type):
                 cells = replace(cells, typed=cells.typed.cast(pa.float64()))
-            new = _numbers(fills.to_numpy(float), held, cells.take(seen), decimals)
+            examples = cells.take(seen) if seen.size else _example(cells, decimal)
+            new = _numbers(fills.to_numpy(float), held, examples, decimals)
         cells = cells.replaced(rows, new)
     return with_type(cells, held)
+
+
+def _fillable(cells: Cells, fills: pd.Series) -> Cells:
+    """Give a column with nothing observed the type of its fills, unless it states its own."""
+    if cells.typed is None or (
+        fills.dtype.kind in "biuf" and not pa.types.is_null(cells.typed.type)
+    ):
+        return cells
+    wanted = pa.array(np.asarray(fills[:1].tolist() if fills.dtype == "category" else fills[:1]))
+    is_loose = pa.types.is_null(cells.typed.type) or pa.types.is_floating(cells.typed.type)
+    return replace(cells, typed=pa.nulls(len(cells), wanted.type)) if is_loose else cells
+
+
+def _example(cells: Cells, decimal: str) -> Cells:
+    """Make up an observed number, for a column that has none."""
+    assert cells.numbers is not None
+    text = None if cells.text is None else pa.array([f"1{decimal}"], TEXT)
+    sheet = None if cells.sheet is None else np.fromiter([(1, None)], object)
+    return replace(cells.take(slice(1)), text=text, numbers=np.ones(1), sheet=sheet)
+
+
+def _levels(fills: pd.Series, cells: Cells, levels: pd.Series, seen: np.ndarray) -> Cells:
+    """Return for each fill a copy of a cell. A level that none has is spelled anew."""
+    is_first = ~levels.duplicated().to_numpy()
+    known, copies = levels[is_first].tolist(), cells.take(seen[is_first])
+    if unseen := [*set(fills.tolist()) - set(known)]:
+        text, typed = [*map(str, unseen)], None
+        if cells.typed is not None:
+            stored = getattr(cells.typed.type, "value_type", cells.typed.type)
+            typed = pa.array(unseen).cast(stored)
+            if stored != cells.typed.type:
+                typed = typed.dictionary_encode().cast(cells.typed.type)
+        numbers = None if cells.numbers is None else np.array(unseen, cells.numbers.dtype)
+        sheet = np.fromiter(((level, None) for level in unseen), object)
+        copies = copies.followed_by(Cells(pa.array(text, TEXT), typed, numbers, sheet))
+    return copies.take(pd.Index(known + unseen).get_indexer(fills.tolist()))
 
 
 def _is_stepped(stored: pa.DataType) -> bool:
@@ -67,7 +111,8 @@ def with_type(cells: Cells, held: ColumnType) -> Cells:
 
 def _times(fills: pd.Series, held: ColumnType, seen: Cells) -> Cells:
     """Return new dates or durations, which the file held as text or in a type of their own."""
-    example = held.example or max(seen.take(slice(_SAMPLE)).spelled(), key=len).strip()
+    example = held.example or max(seen.take(slice(_SAMPLE)).spelled(), key=len, default="").strip()
+    example = example or str(fills.iloc[0])
     moments = fills.tolist()
     if fills.dtype.kind == "m":
         text = list(map(str, moments))
@@ -92,7 +137,7 @@ def _numbers(numbers: np.ndarray, held: ColumnType, seen: Cells, decimals: int |
         if held.kind == "boolean":
             first = sample.spelled()[0]
             case = str.upper if first.isupper() else str.lower if first.islower() else str.title
-            text = [case(str(bool(x))) for x in numbers]
+            text = [f"{x:.0f}" if first.isdecimal() else case(str(bool(x))) for x in numbers]
         else:  # A sheet shows a number by its format, and keeps every digit.
             is_shown = seen.sheet is not None and not isinstance(seen.sheet[0][0], str)
             least = 0 if held.kind != "real" else None if is_shown else decimals
@@ -118,7 +163,7 @@ def _in_type(numbers: np.ndarray, text: list[str] | None, wanted: pa.DataType) -
 def _sheet_cells(values: list[Any], text: list[str] | None, seen: Cells) -> np.ndarray | None:
     if seen.sheet is None:
         return None
-    example, shown_as = seen.sheet[0]
+    example, shown_as = seen.sheet[0] if len(seen) else (None, None)
     new = text if text and isinstance(example, str) else values
     return np.fromiter(((value, shown_as) for value in new), object)
 

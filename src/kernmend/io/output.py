@@ -89,14 +89,14 @@ def filled_output(
     """Lay out the cells that came in, with the holes of `dataset.frame_as(types)` filled."""
     if dataset.original is None:  # numbers alone, which have no spelling
         return table_output(dataset, after.to_numpy())
-    columns = list(dataset.original.columns)
+    columns, commas = list(dataset.original.columns), set(dataset.hints.commas)
     for k, j in enumerate(dataset.data_positions()):
         columns[j] = replace(columns[j], numbers=dataset.values[:, k])
         columns[j] = columns[j] if j in types else with_type(columns[j], ColumnType("real"))
     for (j, held), (_, old), (_, new) in zip(
         types.items(), before.items(), after.items(), strict=True
     ):
-        columns[j] = with_fills(columns[j], held, old, new, decimals)
+        columns[j] = with_fills(columns[j], held, old, new, decimals, ".,"[j in commas])
     if dataset.original.format == "npy":
         return table_output(dataset, np.column_stack([column.typed for column in columns]))
     return replace(_like(dataset, columns), original=dataset.original)

@@ -21,7 +21,7 @@ from kernmend.io.wording import quote
 Place = Callable[[int], str]  # names the cell in a row
 
 _CODE_NAME = re.compile(r"(?i)(.*[\W_])?(zip|plz|fips|postal)|(?!.*(of.?|en|de)code$).*code")
-_DIGIT_DATES = {"%Y%m%d": (1800_01_01, 9999_12_31), "%Y%m": (1900_01, 2100_12)}
+DIGIT_DATES = {"%Y%m%d": (1800_01_01, 9999_12_31), "%Y%m": (1900_01, 2100_12)}
 _FEWEST_DIGIT_DATES = 3
 _MOSTLY = 0.8  # With this share of dates, the other cells of a column are mistakes.
 
@@ -34,6 +34,7 @@ class ColumnType:
     missing_words: tuple[str, ...] = ()
     date_format: str = ISO
     example: str = ""  # a date, whose zone and spelling count for the column
+    decimals: int | None = 0  # the fewest that a fill has; None is all
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,13 @@ class Hints:
     na_reason: Literal["stated", "numbers", "none"] = "stated"
     quantities: tuple[int, ...] = ()  # the positions of --number-columns
     known: dict[str, ColumnType] = field(default_factory=dict)  # by name, from an earlier table
+    commas: tuple[int, ...] = ()  # the positions that have decimal commas, or would have
 
 
 def type_of_whole_numbers(name: str, numbers: np.ndarray) -> ColumnType:
     """Tell dates such as 20240131, and codes, from quantities."""
     low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-    for form, (first, last) in _DIGIT_DATES.items():
+    for form, (first, last) in DIGIT_DATES.items():
         if first <= low and high <= last:
             cells = [f"{x:.0f}" for x in np.unique(numbers[~np.isnan(numbers)])]
             if len(cells) >= _FEWEST_DIGIT_DATES and all(parse_date(c, form) for c in cells):

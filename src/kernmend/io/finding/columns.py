@@ -46,7 +46,7 @@ def to_dataset(
     if data.size == 0 and not (options.allow_text_only or options.long):
         raise ValueError("no column is numeric; --number-columns names those that should be")
     table.refuse(is_data & (table.kinds == Kind.WORD), "is not a number", _remedy_for_word(table))
-    _settle_decimal_marks(table, is_data, options.decimal, notes)
+    commas = _settle_decimal_marks(table, is_data, options.decimal, notes)
     _apply_symbols(table, is_data, notes)
     if not options.allow_infinite:
         table.refuse(is_data & np.isinf(table.values), "is infinite", "--missing can blank it")
@@ -69,7 +69,7 @@ def to_dataset(
         notes,
         stored_types=types,
         missing_words=missing_words(spellings.to_pylist(), has_empty, options),
-        hints=type_hints(table.names, options, spellings.to_pylist()),
+        hints=replace(type_hints(table.names, options, spellings.to_pylist()), commas=commas),
         lines=grid.lines[layout.rows],
         original=_original(grid, layout, text_columns) if options.keep_cells else None,
     )
@@ -234,8 +234,8 @@ def _remedy_for_word(table: _Cells) -> str:
 
 def _settle_decimal_marks(
     table: _Cells, is_data: NDArray[np.bool_], stated: str | None, notes: list[str]
-) -> None:
-    """Read 1.234 and 1,234 as the other numbers of their column, or else of the file, demand."""
+) -> tuple[int, ...]:
+    """Read 1.234 and 1,234 as their column, or else the file, demands. Return where commas are."""
     is_point, is_comma, is_either = (
         is_data & (table.kinds == kind) for kind in (Kind.POINT, Kind.COMMA, Kind.EITHER)
     )
@@ -258,6 +258,7 @@ def _settle_decimal_marks(
     for mark, name, columns in ((",", "commas", ~uses_comma), (".", "points", uses_comma)):
         if matches(table.text_where(is_either & columns, _SAMPLE), f"[{mark}]").any():
             notes.append(f"{name} between thousands")
+    return tuple(np.flatnonzero(uses_comma).tolist())
 
 
 def _refuse_doubtful(table: _Cells, doubtful: NDArray[np.bool_], has_both_marks: bool) -> None:

@@ -1,0 +1,158 @@
+"""The commands that fit a model, and what those with `--model` share: fit and report."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import kernmend as km
+from kernmend._core.archive import is_archive
+from kernmend._models.report import report_columns, structure_summary
+from kernmend.cli.console import Console
+from kernmend.cli.framing import Framing, find_label, framing_like, stand_in
+from kernmend.cli.job import Job
+from kernmend.io import Dataset
+from kernmend.io.output import Part, columns_output
+from kernmend.io.typed import ColumnType
+from kernmend.io.wording import counted
+
+_SHORTEST_CODE = 10_000
+
+
+def fit(arguments: dict[str, Any], console: Console) -> None:
+    """Fit a model and save it."""
+    if Path(arguments.get("output", "")).suffix.lower() != ".npz":
+        raise ValueError("name the model's file, which ends in .npz, as in -o model.npz")
+    job = Job(arguments, console)
+    model = _fitted(job)
+    model.save(job.output)
+    describe(model, console)
+    console.say(
+        f"Saved the model, which holds {counted(model._fitted.typed.table.shape[0], 'row')}"
+    )
+
+
+def report(arguments: dict[str, Any], console: Console) -> None:
+    """Write a row for each column: how well it can be filled, and what was found."""
+    if "model" in arguments and arguments["file"] is not None:
+        raise ValueError("report takes a FILE or --model, not both")
+    job = Job(arguments, console, reads_file="model" not in arguments)
+    model = load_model(job) if "model" in arguments else _fitted(job)
+    fitted = model._fitted.dense
+    found, labels = report_columns(fitted), fitted.typed.labels
+    labels = range(len(found["kind"])) if labels is None else labels
+    names = [str(label + 1 if isinstance(label, int) else label) for label in labels]
+    parts = [pd.Series(names), *map(_as_part, found.values())]
+    job.write(columns_output(["column", *found], parts))
+    describe(model, console)
+
+
+def _as_part(cells: Any) -> Part:
+    return pd.Series(cells) if isinstance(cells, list) else np.asarray(cells)[:, None]
+
+
+def _fitted(job: Job) -> km.TableModel:
+    table, framing = read_to_fit(job)
+    frame = framing.frame(table)
+    return km.fit(frame, **fit_options(job, table, framing, frame))
+
+
+def describe(model: km.TableModel, console: Console) -> None:
+    """Say what the model has found, and what else has decided its answers."""
+    for line in [*structure_summary(model._fitted.dense), *model.notes]:
+        console.say(line)
+
+
+def load_model(job: Job, allowed: Collection[str] = ()) -> km.TableModel:
+    """Open the file of `--model`. The options that are left in the job are among `allowed`."""
+    options, path = job.options, job.options.pop("model")
+    resources = {name: options.pop(name, None) for name in ("n_threads", "memory_limit")}
+    check_input = options.pop("check_input", None)
+    options.pop("progress", None)
+    if others := [name for name in options if name not in allowed]:
+        raise ValueError(
+            f"--{others[0].replace('_', '-')} does not go with --model, which is fitted already"
+        )
+    job.protect(path)
+    if not is_archive(path):
+        raise ValueError(f"{path} is damaged, or is no model that `kernmend fit` saved")
+    model: km.TableModel = km.load(path, **resources)
+    model.check_input = model.check_input if check_input is None else check_input
+    return model
+
+
+def read_like(job: Job, model: km.TableModel) -> tuple[Dataset, Framing]:
+    """Read the main input as new rows of a model."""
+    fitted = model._fitted.dense.typed
+    table = job.read_dense_table(with_text=True, like=stand_in(fitted))
+    with job.naming_file():
+        return table, framing_like(fitted, table, job.types)
+
+
+def read_to_fit(job: Job) -> tuple[Dataset, Framing]:
+    """Read the main input, and the graphs that go with it."""
+    table = job.read_dense_table(with_text=True)
+    options, types = job.options, job.types
+    job.load_graphs()
+    if options.pop("full_precision", False):
+        types = {j: ColumnType("real") if t.kind == "whole" else t for j, t in types.items()}
+    if "column_graph" in options:  # It joins the columns of numbers, so only they take part.
+        types = {j: types[j] for j in table.data_positions() if j in types}
+    return table, Framing(types, has_dates="row_graph" not in options)
+
+
+def fit_options(job: Job, table: Dataset, framing: Framing, frame: pd.DataFrame) -> dict[str, Any]:
+    """Return the job's options as the library takes them for this frame."""
+    job.show_progress()
+    options = dict(job.options)
+    if "group" in options:
+        keys = [_key(name, frame) for name in options["group"]]
+        options["group"] = keys[0] if len(keys) == 1 else keys
+    if "time" in options:
+        options["time"] = _key(options["time"], frame)
+    if "missing_is" in options:
+        options["missing"] = options.pop("missing_is")
+    for name in {"min_value", "max_value"} & set(options):
+        options[name] = _bounds(options[name], frame)
+    if (wanted := options.pop("discrete", [])) == ["all"]:
+        options["discrete"] = True
+    else:
+        named = frame.columns.isin([find_label(name, frame.columns) for name in wanted])
+        may_guess = [j not in table.hints.quantities for j in framing.types]
+        if (discrete := named | (may_guess & _mark_codes(frame))).any():
+            options["discrete"] = discrete.tolist()
+    return options
+
+
+def _key(wanted: str, frame: pd.DataFrame) -> Any:
+    """Find a group or a time, which may also be the row labels."""
+    if wanted == frame.index.name or wanted in frame.columns:
+        return wanted
+    words = {"auto": "auto", "none": None}
+    return words[wanted] if wanted in words else find_label(wanted, frame.columns)
+
+
+def _bounds(given: list[tuple[str, float]], frame: pd.DataFrame) -> float | dict[Any, float]:
+    """A bound without a name is for the numeric columns that have none of their own."""
+    named = {find_label(name, frame.columns): bound for name, bound in given if name}
+    if "" not in dict(given):
+        return named
+    numeric = frame.select_dtypes("number", exclude="timedelta").columns
+    return dict.fromkeys(numeric, dict(given)[""]) | named if named else dict(given)[""]
+
+
+def _mark_codes(frame: pd.DataFrame) -> np.ndarray:
+    """Mark long whole numbers of one length that recur, as postcodes do under any name.
+
+    If they are quantities after all, a fill that the column already has does little harm.
+    """
+    marks = np.zeros(frame.shape[1], bool)
+    for k in np.flatnonzero([isinstance(dtype, pd.Int64Dtype) for dtype in frame.dtypes]):
+        cells = frame.iloc[:, k].array.to_numpy(float, na_value=np.nan)
+        seen = cells[~np.isnan(cells)]
+        if 0 < len(seen) < len(cells) and seen.min() >= _SHORTEST_CODE:
+            is_even = len(f"{seen.min():.0f}") == len(f"{seen.max():.0f}")
+            marks[k] = is_even and 2 * len(np.unique(seen)) <= len(seen)
+    return marks
