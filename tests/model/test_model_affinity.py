@@ -67,11 +67,14 @@ def test_only_two_empty_sets_are_undefined_for_jaccard():
         assert model([[0, 0], [1, 0], [0, 0]], "jaccard").n_undefined == 1
 
 
-def test_a_sparse_table_that_is_mostly_unmodelled_says_so(monkeypatch):
+def test_holes_outside_the_dense_block_follow_their_rows(monkeypatch):
     monkeypatch.setattr(layout, "_SMALL_BLOCK_CELLS", 0)
     monkeypatch.setattr(layout, "_MOST_BLOCK_COLUMNS", 4)
-    with pytest.warns(km.DataWarning, match="4 busiest features.* [89].% of the missing"):
-        model(sparse_rows(hide(structured(), 0.5), "zero"))
+    rng = np.random.default_rng(0)
+    full = rng.poisson(rng.gamma(0.2, 2, (3, 400))[rng.integers(3, size=200)]).astype(float)
+    X, truth = hide(full, 0.7), ordinary(full, "cosine")
+    by_means = ordinary(np.where(np.isnan(X), np.nanmean(X, axis=0), X), "cosine")
+    assert msd(model(sparse_rows(X, "zero")).matrix, truth) < 0.7 * msd(by_means, truth)
 
 
 @pytest.mark.long

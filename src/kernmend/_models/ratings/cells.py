@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from kernmend._models.latent.columns import pool_columns
+from kernmend._tables.cells import row_chunks
 
 # Above the first share of observed cells a dense model does as well. Below the second it finds
 # little that factors miss, and in a table of the third size it would mostly work on holes.
@@ -69,3 +70,11 @@ def column_units(cells: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
             scale = typical * np.exp(logs * max(scatter, 0) / (max(scatter, 0) + chance))
             return unit * pool_columns(means, scale, counts, False)[0], unit * scale
     return np.full(d, unit * data.mean()), np.full(d, unit * (data.std() or 1e-8))
+
+
+def row_products(left: np.ndarray, i: np.ndarray, right: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """Return `left[i] . right[j]` for each pair."""
+    out = np.empty(len(i))
+    for part in row_chunks(len(i), left.shape[1]):
+        out[part] = np.einsum("ck,ck->c", left[i[part]], right[j[part]])
+    return out

@@ -11,9 +11,8 @@ from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads
 from kernmend._models.latent.columns import FARTHEST
 from kernmend._models.latent.factors import packed_size
-from kernmend._models.ratings.cells import column_units, without
+from kernmend._models.ratings.cells import column_units, row_products, without
 from kernmend._models.ratings.sides import Lines, Prior, Side, learn_prior, regress, with_one
-from kernmend._tables.cells import row_chunks
 
 _RANKS = (8, 16, 32, 64)
 _GAIN_TO_DOUBLE, _WORTHWHILE_GAIN = 0.01, 0.001
@@ -69,7 +68,7 @@ class Ratings:
 
     def residuals(self, cells: sparse.csr_array, rows: RowScores) -> sparse.csr_array:
         """Return how far the observed cells lie from what the scores give."""
-        fitted = _products(rows.means, _rows_of(cells), self.basis, cells.indices)
+        fitted = row_products(rows.means, _rows_of(cells), self.basis, cells.indices)
         return sparse.csr_array((cells.data - fitted, cells.indices, cells.indptr), cells.shape)
 
 
@@ -100,7 +99,7 @@ class _State:
 
     def predict(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         rank, left, right = self.rows.rank, self.rows.means, self.columns.means
-        return _products(left[:, :rank], i, right[:, :rank], j) + left[i, rank] + right[j, rank]
+        return row_products(left[:, :rank], i, right[:, :rank], j) + left[i, rank] + right[j, rank]
 
     def model(self, by_row: Lines, by_column: Lines, *units: np.ndarray) -> Ratings:
         typical_row = self.rows.mean_moment(by_row.counts > 0)
@@ -161,7 +160,7 @@ def _fit(
     guesses, blind = best.predict(i, j), best.model(*lines, *units)
     own = RowScores(best.rows.means, best.rows.noise, best.rows.uncertainty(blind.typical_column))
     left, right = blind.variance_factors(own)
-    ratios = (guesses - truth) ** 2 / _products(left, i, right, j)
+    ratios = (guesses - truth) ** 2 / row_products(left, i, right, j)
     level = (ratios.sum() + _PSEUDO_CELLS) / (len(ratios) + _PSEUDO_CELLS)
     lines = Lines.of(standard), Lines.of(standard.T.tocsr())
     for _ in range(_SWEEPS_ON_ALL_CELLS):
@@ -198,11 +197,3 @@ def _standardised(
 
 def _rows_of(cells: sparse.csr_array) -> np.ndarray:
     return np.repeat(np.arange(cells.shape[0]), np.diff(cells.indptr))
-
-
-def _products(left: np.ndarray, i: np.ndarray, right: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """Return `left[i] . right[j]` for each pair."""
-    out = np.empty(len(i))
-    for part in row_chunks(len(i), left.shape[1]):
-        out[part] = np.einsum("ck,ck->c", left[i[part]], right[j[part]])
-    return out

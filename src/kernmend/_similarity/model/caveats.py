@@ -1,18 +1,16 @@
 """Tell the user where the model had little to go on."""
 
-import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
 from kernmend._similarity.model.estimate import ModelEstimate
 from kernmend._tables.coverage import Coverage
 from kernmend._tables.overlap import disjoint_pairs
-from kernmend._tables.table import Table
 
 _NAMED = 5
 
 
 def warn_of_assumptions(estimate: ModelEstimate) -> int:
-    """Give one warning for empty rows and columns, undefined pairs and unmodelled holes.
+    """Give one warning for empty rows and columns, and undefined pairs.
 
     Returns the number of undefined pairs.
     """
@@ -40,23 +38,6 @@ def warn_of_assumptions(estimate: ModelEstimate) -> int:
             f"{' and '.join(map(table.name_row, first))}. The data do not determine such a "
             "pair's affinity: it is a guess from the other columns."
         )
-    if not estimate.record.is_mixed and (share := _unmodelled_share(table, estimate)) > 0.5:
-        sentences.append(
-            f"The model covers the {len(estimate.layout.block):,} busiest features of this sparse "
-            f"matrix, and {share:.0%} of the missing cells lie in others, where they get the "
-            "mean. estimator='calibrated' may be more accurate."
-        )
     if sentences:
         warn(" ".join(sentences), DataWarning)
     return min(source.n_undefined + n_apart, source.n * (source.n - 1) // 2)
-
-
-def _unmodelled_share(table: Table, estimate: ModelEstimate) -> float:
-    layout, values = estimate.layout, table.values
-    if layout.rest is None:
-        return 0.0
-    listed = values.indices[np.isnan(values.data)]
-    holes = [
-        np.count_nonzero(np.isin(listed, part)) for part in (layout.block, layout.rest.columns)
-    ]
-    return holes[1] / max(sum(holes), 1)

@@ -203,7 +203,7 @@ class ModelEstimate:
             if self.record.is_ranked and self.layout.rest is None:
                 block = among_all_cells(block, holes, spread)
         if self.layout.rest is not None:
-            stored, spread_outside = self.layout.rest.complete(outside)
+            stored, spread_outside = self.layout.rest.complete(outside, block)
             spread = np.hypot(spread, spread_outside)
         if progress is not None:
             progress.advance(1 / (n_batches - 1))

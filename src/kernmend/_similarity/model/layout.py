@@ -2,39 +2,45 @@
 
 Columns with nothing observed are left out. Where absent cells are zeros, only the busiest columns
 are modelled, as a dense block in proportion to the stored cells. The rest stay sparse, and their
-missing cells get the column's mean.
+missing cells are read off the table's leading singular vectors.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from kernmend._models.ratings.cells import observed_cells, without
+from kernmend._core.threads import blas_threads
+from kernmend._models.ratings.cells import observed_cells, row_products, without
 from kernmend._tables.cells import dense_rows, sparse_rows
 from kernmend._tables.table import Table
 
 _SMALL_BLOCK_CELLS = 2**21
 _BLOCK_CELLS_PER_STORED = 4
 _MOST_BLOCK_COLUMNS = 2048
+_MOST_AXES, _POWER_STEPS, _PROJECTIONS = 32, 4, 3
 
 
 @dataclass(frozen=True)
 class Rest:
     """The columns of a sparse table that store a cell but lie outside the block.
 
-    `width` also counts the columns of zeros that store nothing.
+    `width` also counts the columns of zeros that store nothing. `axes` has a row for each
+    of the `columns`, and then for each of the block's; it is None if they had no hole.
     """
 
     columns: np.ndarray
     means: np.ndarray
     deviations: np.ndarray
     width: int
+    axes: np.ndarray | None = None
 
-    def complete(self, cells: sparse.coo_array) -> tuple[sparse.csr_array, np.ndarray]:
+    def complete(
+        self, cells: sparse.coo_array, block: np.ndarray
+    ) -> tuple[sparse.csr_array, np.ndarray]:
         """Return the sparse rows, and each row's root expected squared distance from them.
 
-        Columns that only new rows use are numbered after the known ones.
+        `block` is filled already. Columns that only new rows use are numbered after the known ones.
         """
         n, known = cells.shape[0], len(self.columns)
         places = _positions(self.columns, cells.col)
@@ -43,6 +49,14 @@ class Rest:
         # The appended zero is what an unknown column, at place -1, gets.
         means, variances = np.append(self.means, 0), np.append(self.deviations / unit, 0) ** 2
         data[hole] = means[places[hole]]
+        if self.axes is not None:
+            is_known = places >= 0
+            own = data[is_known], (cells.row[is_known], places[is_known])
+            given = (
+                sparse.csr_array(own, (n, known)) @ self.axes[:known] + block @ self.axes[known:]
+            )
+            at = hole & is_known
+            data[at] = _projected(given, self.axes, cells.row[at], places[at], data[at])
         variance, keep = np.bincount(cells.row[hole], variances[places[hole]], n), data != 0
         places[places < 0] = known + np.unique(cells.col[places < 0], return_inverse=True)[1]
         shape = n, max(known, places.max(initial=0) + 1)
@@ -110,7 +124,37 @@ def plan_layout(table: Table) -> Layout:
         at = (np.cumsum(in_rest) - 1)[places[chosen]]
         means, deviations = sparse_moments(values.data[chosen], at, observed[in_rest])
         rest = Rest(used[in_rest], means, deviations, int(width))
+        if not seen[in_rest[places]].all():
+            filled = values.data.astype(float)
+            filled[~seen] = (np.bincount(places, np.nan_to_num(filled)) / observed.clip(1))[
+                places[~seen]
+            ]
+            axes = _leading_axes(sparse.csr_array((filled, places, values.indptr), (n, len(used))))
+            rest = replace(rest, axes=np.vstack([axes[in_rest], axes[in_block]]))
     return Layout(d, used[in_block], used[observed == 0], table.implicit, rest)
+
+
+def _leading_axes(rows: sparse.csr_array) -> np.ndarray:
+    """Return the leading right singular vectors, with every row counting alike."""
+    rows = rows / (np.abs(rows.data).max() or 1.0)
+    rows = sparse.diags_array(1 / np.sqrt(rows.power(2).sum(axis=1) + 1e-300)) @ rows
+    count = np.clip(4 * rows.nnz // sum(rows.shape), 1, min(_MOST_AXES, *rows.shape))
+    axes = np.random.default_rng(0).standard_normal((rows.shape[1], count))
+    with blas_threads(1):
+        for _ in range(_POWER_STEPS):
+            axes = np.linalg.qr(rows.T @ (rows @ axes))[0]
+    return axes
+
+
+def _projected(
+    scores: np.ndarray, axes: np.ndarray, i: np.ndarray, j: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """Move the holes (i, j) from `start`, where rows have `scores`, to the span of `axes`."""
+    fills = start
+    for _ in range(_PROJECTIONS):
+        moved = sparse.csr_array((fills - start, (i, j)), (len(scores), len(axes))) @ axes
+        fills = row_products(scores + moved, i, axes, j)
+    return fills
 
 
 def sparse_moments(
