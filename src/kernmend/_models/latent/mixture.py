@@ -11,7 +11,7 @@ from kernmend._models.latent.factors import Factors, Groups, NoiseRule
 from kernmend._search.kmeans import k_means, nearest_centres
 
 _EM_STEPS = 3
-_LLOYD_STEPS = 10
+_LLOYD_STEPS = 5
 _SMALLEST_GROUP = 4
 # A row also consults this many groups beyond those that it would have helped to fit.
 _EXTRA_CANDIDATES = 1
