@@ -1,0 +1,1 @@
+"""Clusters of complete points: their coordinates, their number and their centres."""

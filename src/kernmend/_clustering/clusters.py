@@ -1,0 +1,96 @@
+"""Cluster complete points, and place further ones."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernmend._clustering.centres import MOST_IN_TREE, best_centres, labels_of
+from kernmend._clustering.counting import MOST_CLUSTERS, count_clusters
+from kernmend._clustering.embedding import NEIGHBOURS, Axes, DiffusionMap, escape_rate, steps_to
+from kernmend._core.threads import blas_threads
+from kernmend._search.squares import cross_squares
+from kernmend._tables.holdout import at_most_rows
+
+_MOST_FITTED, _MOST_ANCHORS = 4000, 600
+_FEWEST_AXES = 10
+# The walk's clusters replace the compact ones only if it escapes from them this much less often.
+_CLEARLY_LESS = 0.6
+# A point is isolated if its third neighbour is this many radii of the whole cloud away.
+_ISOLATED = 3.0
+
+
+def cluster_bytes(n: int, width: int, n_clusters: int | None) -> int:
+    """Bound the memory to cluster n points, with the points themselves."""
+    per_point = 3 * width + 4 * (n_clusters or MOST_CLUSTERS) + 10 * NEIGHBOURS
+    return 8 * n * per_point + 16 * min(n, MOST_IN_TREE) ** 2
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Centres on principal axes, or in a diffusion map that is built on those."""
+
+    axes: Axes
+    diffusion: DiffusionMap | None
+    centres: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, points: np.ndarray, n_clusters: int | None, rng: np.random.Generator
+    ) -> tuple["Clusters", np.ndarray]:
+        """Return the model and the labels, in order of appearance. None chooses the number."""
+        with blas_threads(1):
+            sample = at_most_rows(points, max(_MOST_FITTED, 10 * (n_clusters or 0)))
+            sample = _without_isolated(sample, n_clusters or 1)
+            if n_clusters is None:
+                n_clusters = count_clusters(
+                    Axes.fit(sample, MOST_CLUSTERS, np.random.default_rng(0))(sample)
+                )
+            model = cls._of_sample(sample, n_clusters, rng)
+        embedded = model.embed(points)
+        labels = labels_of(embedded, model.centres)
+        in_order_of_appearance = labels[np.sort(np.unique(labels, return_index=True)[1])]
+        model = replace(model, centres=model.centres[in_order_of_appearance])
+        return model, labels_of(embedded, model.centres)
+
+    @classmethod
+    def _of_sample(cls, sample: np.ndarray, count: int, rng: np.random.Generator) -> "Clusters":
+        axes = Axes.fit(sample, max(2 * count, _FEWEST_AXES), rng)
+        points = axes(sample)
+        leading = np.ascontiguousarray(points[:, :count])
+        compact = cls(axes.first(count), None, best_centres(leading, count, rng))
+        anchors = at_most_rows(points, _MOST_ANCHORS)
+        # Neighbours show no shape in clusters that are hardly larger than a neighbourhood.
+        if count == 1 or len(anchors) < 2 * NEIGHBOURS * count:
+            return compact
+        steps, labels = steps_to(anchors, points), labels_of(leading, compact.centres)
+        rate = escape_rate(steps, labels)
+        if rate < 1e-9 or (diffusion := DiffusionMap.fit(anchors, steps, count)) is None:
+            return compact
+        centres = best_centres(embedded := diffusion(points), count, rng)
+        others = labels_of(embedded, centres)
+        # Cutting off a speck is easy, and says nothing of the rest.
+        is_sound = 4 * _smallest(others, count) > _smallest(labels, count)
+        is_better = is_sound and escape_rate(steps, others) < _CLEARLY_LESS * rate
+        return cls(axes, diffusion, centres) if is_better else compact
+
+    def embed(self, points: np.ndarray) -> np.ndarray:
+        with blas_threads(1):
+            return self.diffusion(self.axes(points)) if self.diffusion else self.axes(points)
+
+
+def _smallest(labels: np.ndarray, count: int) -> int:
+    return int(np.bincount(labels, minlength=count).min())
+
+
+def _without_isolated(points: np.ndarray, fewest: int) -> np.ndarray:
+    """Leave out rows far from all others, each of which would take an axis and a cluster."""
+    if len(points) < NEIGHBOURS:
+        return points
+    radii = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    radius = np.quantile(radii, 0.95, method="lower")
+    far = np.flatnonzero(radii > (_ISOLATED - 1) * radius)
+    if not (radius and len(far)):
+        return points
+    third = np.partition(cross_squares(points[far], points, 1), 3, axis=1)[:, 3]
+    kept = np.delete(points, far[third > (_ISOLATED * radius) ** 2], axis=0)
+    return kept if len(np.unique(kept, axis=0)) >= fewest else points
