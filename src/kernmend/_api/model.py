@@ -16,6 +16,7 @@ from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_choice
 from kernmend._core.resources import Resources
 from kernmend._core.types import Between, FilePath, Frame, Implicit, MemoryLimit, TableLike
+from kernmend._models.clusters import Standardize
 from kernmend._models.covariance.estimate import Shrinkage, estimate_covariance
 from kernmend._models.covariance.result import Covariance
 from kernmend._models.imputation.legal import Bound, ColumnChoice
@@ -217,11 +218,11 @@ class TableModel:
     @within_memory_limit
     def cluster(
         self,
-        n_clusters: int,
+        n_clusters: int | None = None,
         *,
         between: Between = "rows",
         method: ImputerName = "kriging",
-        standardize: bool = False,
+        standardize: Standardize = "auto",
     ) -> Any:
         """Return the cluster of each fitted row, as `cluster` does."""
         return clusters_of(self._fitted.dense, n_clusters, between, method, standardize)

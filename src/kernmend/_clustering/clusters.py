@@ -14,7 +14,7 @@ from kernmend._tables.holdout import at_most_rows
 _MOST_FITTED, _MOST_ANCHORS = 4000, 600
 _FEWEST_AXES = 10
 # The walk's clusters replace the compact ones only if it escapes from them this much less often.
-_CLEARLY_LESS = 0.6
+_CLEARLY_LESS = 0.7
 # A point is isolated if its third neighbour is this many radii of the whole cloud away.
 _ISOLATED = 3.0
 

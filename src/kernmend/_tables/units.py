@@ -6,6 +6,7 @@ import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
 from kernmend._tables.cells import dense_rows
+from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.scaling import Units
 from kernmend._tables.table import Table
 
@@ -13,6 +14,28 @@ _SAMPLED_CELLS = 2**17
 _FEWEST_ROWS = 10
 # A few columns swamp the rest if they hold this share of the variance and spread this much wider.
 _MOST_NAMED, _SHARE, _RATIO = 5, 0.95, 20
+# Columns in one unit differ in size by less than this factor.
+_ALIKE = 4
+
+
+def have_one_unit(values: np.ndarray, among: np.ndarray) -> bool:
+    """Whether the columns that hold the variance are about as wide as the narrowest quarter.
+
+    Ranges are alike for pixels, however rarely one is lit. The usual gaps between deciles are alike
+    for a column that is wide only because it holds clusters far apart.
+    """
+    sample = at_most_rows(values, max(_SAMPLED_CELLS // values.shape[1], 2000))[:, among]
+    spreads = Units.of(sample, by_column=True).spread if sample.size else np.zeros(0)
+    if np.count_nonzero(spreads) < 2:
+        return True
+    cells, spreads = np.sort(sample[:, spreads > 0], axis=0) / spreads.max(), spreads[spreads > 0]
+    places = np.linspace(0, 1, 11)[:, None] * (np.sum(~np.isnan(cells), axis=0) - 1)
+    gaps = np.diff(np.take_along_axis(cells, places.round().astype(np.intp), axis=0), axis=0)
+    weights = (spreads / spreads.max()) ** 2
+    return any(
+        0 < np.average(sizes, weights=weights) < _ALIKE * np.quantile(sizes, 0.25, method="lower")
+        for sizes in (gaps.sum(axis=0), np.median(gaps, axis=0))
+    )
 
 
 def warn_of_units(table: Table, among: np.ndarray | bool = True) -> None:

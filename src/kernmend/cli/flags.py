@@ -230,7 +230,8 @@ MULTISCALE: Flags = {
 }
 
 CLUSTER: Flags = {
-    "n_clusters": _value(int, "K", "how many clusters to find", required=True),
+    "n_clusters": _value(int, "K", "how many clusters to find (default: as many as stand apart)"),
+    "missing_is": IMPUTE["missing_is"],
     "method": {"choices": IMPUTERS, "help": "the imputer"},
     "use_text": _switch("let the columns of categories and dates count too"),
     **shared("between standardize implicit random_state n_threads memory_limit progress plot"),

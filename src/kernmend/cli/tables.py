@@ -90,6 +90,7 @@ def cluster(arguments: dict[str, Any], console: Console) -> None:
     """Write a cluster number for each row, beside its text columns, or for each column."""
     job = Job(arguments, console)
     uses_text = job.options.pop("use_text", False)
+    job.options["missing"] = job.options.pop("missing_is", "random")
     table = job.read_dense_table(with_text=uses_text)
     by_rows = job.options.get("between", "rows") == "rows"
     beside = table.text_columns if by_rows else list(filter(None, [table.labels("columns")]))

@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.cluster.vq import vq
 from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
@@ -11,17 +10,16 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from kernmend._api.cluster import Points, SpectralClusters, landmark_count
 from kernmend._api.fitting import detached, fitted_table
+from kernmend._clustering.centres import labels_of
 from kernmend._core.memory import within_memory_limit
-from kernmend._core.options import RandomState, check_flag, check_integer
+from kernmend._core.options import RandomState, check_integer
 from kernmend._core.resources import Resources
-from kernmend._core.threads import resolve_threads
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
+from kernmend._models.clusters import Standardize, TableClusters
 from kernmend._models.imputation.registry import ImputerName
-from kernmend._models.table import FitOptions
+from kernmend._models.table import FitOptions, Missing
 from kernmend._tables.coverage import warn_of_empty_rows
-from kernmend._tables.units import warn_of_units
 from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
 
@@ -35,13 +33,15 @@ class MultiscaleClustering(
 
     Parameters
     ----------
-    n_clusters : int, default 2
-        How many clusters to find.
+    n_clusters : int or None, default 2
+        How many clusters to find. None chooses the number, as `kernmend.cluster` does.
     method : str, default "kriging"
         How `impute` fills the holes. "idw" is the published procedure.
-    standardize : bool, default False
-        Give every column of numbers mean 0 and standard deviation 1 first. Set it where units
-        differ.
+    standardize : bool or "auto", default "auto"
+        Give every column of numbers mean 0 and standard deviation 1 first. "auto" does so if
+        their sizes differ so much that they seem to have different units.
+    missing : {"random", "low"}, default "random"
+        "low" says that cells are more often missing where they are small.
     implicit : {"zero", "missing"}, default "zero"
         What an absent cell of a sparse matrix means.
     check_input : bool, default True
@@ -82,10 +82,11 @@ class MultiscaleClustering(
 
     def __init__(
         self,
-        n_clusters: int = 2,
+        n_clusters: int | None = 2,
         *,
         method: ImputerName = "kriging",
-        standardize: bool = False,
+        standardize: Standardize = "auto",
+        missing: Missing = "random",
         implicit: Implicit = "zero",
         check_input: bool = True,
         random_state: RandomState = None,
@@ -95,6 +96,7 @@ class MultiscaleClustering(
         self.n_clusters = n_clusters
         self.method = method
         self.standardize = standardize
+        self.missing = missing
         self.implicit = implicit
         self.check_input = check_input
         self.random_state = random_state
@@ -109,37 +111,31 @@ class MultiscaleClustering(
         typed = checked_typed_table(
             self, X, reset=True, like=None, implicit=self.implicit, drop_empty=True
         )
-        self._fitted = fitted_table(detached(typed), FitOptions(method=self.method), resources)
-        n, width = typed.table.shape[0], len(self._fitted.coding.owners)
-        if (n_clusters := check_integer("n_clusters", self.n_clusters)) > n:
-            raise ValueError(f"n_clusters={n_clusters} is more than n_samples={n}")
-        if not check_flag("standardize", self.standardize):
-            warn_of_units(typed.table, ~typed.are("category", "time"))
-        n_landmarks = landmark_count(n, width, n_clusters, resources)
-        self._points = Points.of(self._fitted, self.standardize)
-        self.clusters_, self.labels_ = SpectralClusters.fit(
-            self._points(self._fitted), n_clusters, n_landmarks, resources
-        )
-        self.cluster_centers_ = self.clusters_.centres
+        options = FitOptions(self.missing, method=self.method)
+        fitted = fitted_table(detached(typed), options, resources)
+        n, count = typed.table.shape[0], self.n_clusters
+        if count is not None and (count := check_integer("n_clusters", count)) > n:
+            raise ValueError(f"n_clusters={count} is more than n_samples={n}")
+        self._model = TableClusters.fit(fitted, count, self.standardize)
+        self.labels_, self.cluster_centers_ = self._model.labels, self._model.clusters.centres
         self._n_features_out = self.cluster_centers_.shape[1]
         return self
 
     @within_memory_limit
     def _embed(self, X: TableLike) -> np.ndarray:
         check_is_fitted(self)
-        like = self._fitted.typed.columns
+        like = self._model.fitted.typed.columns
         typed = checked_typed_table(self, X, reset=False, implicit=self.implicit, like=like)
         warn_of_empty_rows(typed.table)
-        points = self._points(self._fitted, typed)
-        return self.clusters_.diffusion.embed(points, resolve_threads(self.n_threads))
+        return self._model.embed(typed)
 
     def transform(self, X: TableLike) -> np.ndarray:
-        """Return the coordinates of the rows in the diffusion map."""
+        """Return the coordinates of the rows in which the clusters were found."""
         return self._embed(X)
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Return the cluster of each row."""
-        return vq(self._embed(X), self.cluster_centers_)[0].astype(np.intp)
+        return labels_of(self._embed(X), self.cluster_centers_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

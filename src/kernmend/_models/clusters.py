@@ -1,0 +1,90 @@
+"""The clusters of a fitted table, whose filled rows or columns are the points."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from kernmend._clustering.clusters import Clusters, cluster_bytes
+from kernmend._core.errors import DataWarning, warn
+from kernmend._core.memory import require_memory
+from kernmend._core.options import check_flag
+from kernmend._models.coding import Coding
+from kernmend._models.imputation.problem import standardised
+from kernmend._models.table import FittedTable
+from kernmend._tables.kinds import TypedTable
+from kernmend._tables.scaling import Units
+from kernmend._tables.units import have_one_unit, warn_of_units
+
+Standardize = bool | Literal["auto"]
+
+
+@dataclass(frozen=True)
+class Points:
+    """Turns filled rows into points, in whose distances each column counts once."""
+
+    coding: Coding
+    units: Units
+
+    @classmethod
+    def of(cls, fitted: FittedTable, standardize: bool) -> "Points":
+        coding = replace(fitted.coding, logs=None)
+        units = coding.units(coding.encode(fitted.ordinary_values), standardize)
+        return cls(coding, Units(units.centre, units.spread * fitted.is_measured[coding.owners]))
+
+    def __call__(self, fitted: FittedTable, new: TypedTable | None = None) -> np.ndarray:
+        """A level that the fit has not seen is as far from all others as their mean."""
+        values = (new or fitted.typed).table.values
+        fitted.require_room(len(values))
+        mean, _, coded = fitted.expected(new, with_std=False)
+        if fitted.outliers is not None and (is_outlier := fitted.outliers.mask(values)).any():
+            fills = fitted.coding.decode(coded, np.zeros(()), np.zeros(())).mean
+            mean = np.where(is_outlier, fitted.without_outliers(fills), mean)
+        return np.nan_to_num(standardised(self.coding.encode(mean), self.units), copy=False)
+
+
+@dataclass(frozen=True)
+class TableClusters:
+    """`fitted` is the model that fills the rows for `points`."""
+
+    fitted: FittedTable
+    points: Points
+    clusters: Clusters
+    labels: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, fitted: FittedTable, n_clusters: int | None, standardize: Standardize, axis: int = 0
+    ) -> "TableClusters":
+        table, resources = fitted.typed.table, fitted.resources
+        n, width = (table.shape[0], len(fitted.coding.owners))[:: -1 if axis else 1]
+        job, remedy = f"Clustering {n:,} points", "raise memory_limit, or pass a smaller table"
+        require_memory(cluster_bytes(n, width, n_clusters), resources.memory_limit, job, remedy)
+        standardize = _should_standardize(fitted, standardize, axis)
+        if not standardize and table.shape[0] < table.shape[1]:
+            # A few rows tell each column's own scale badly, so the fill should keep the shared one.
+            options = replace(fitted.options, standardize=False)
+            fitted = FittedTable(fitted.typed, options, resources)
+        points = Points.of(fitted, standardize)
+        rows = points(fitted)
+        clusters, labels = Clusters.fit(
+            rows.T if axis else rows, n_clusters, resources.rng("clusters")
+        )
+        if (found := len(clusters.centres)) < (n_clusters or 1):
+            message = f"the data has only {found} distinct clusters of the {n_clusters} asked for"
+            warn(message, DataWarning)
+        return cls(fitted, points, clusters, labels)
+
+    def embed(self, new: TypedTable) -> np.ndarray:
+        return self.clusters.embed(self.points(self.fitted, new))
+
+
+def _should_standardize(fitted: FittedTable, standardize: Standardize, axis: int) -> bool:
+    are_numbers = ~fitted.typed.are("category", "time")
+    if isinstance(standardize, str):
+        if standardize != "auto":
+            raise TypeError(f"standardize must be True, False or 'auto'; got {standardize!r}")
+        return not have_one_unit(fitted.ordinary_values, are_numbers & fitted.is_measured)
+    if not (check_flag("standardize", standardize) or axis):
+        warn_of_units(fitted.typed.table, are_numbers)
+    return bool(standardize)
