@@ -42,6 +42,9 @@ class RoundedMatrix:
             self._tiles[columns.start, rows.start] = rounded.pack_left(rest.T, self.n_threads)
         self.checked, self._copies = draw_rows([np.ones(n), sizes], _CHECKED_ROWS, rng)
         self._exact_columns = matrix.columns(self.checked)
+        trial = rng.standard_normal((n, 16), np.float32) / np.float32(n**0.5)
+        # The same as `squared_errors`, for any column of unit length.
+        self.noise = self.squared_errors(trial, self.multiply(trial)).mean(axis=1)
 
     @staticmethod
     def bytes_for(matrix: SymmetricMatrix) -> int:

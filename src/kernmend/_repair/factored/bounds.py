@@ -100,14 +100,16 @@ class BoundPenalty:
         sides = [(box.lower, -1)] * bool(box.lower.max() > -box.diagonal[:, 1].max())
         sides += [(box.upper, 1)] * self._upper_binds
         found, depths, count, unlisted = [held[:0]], [np.empty(0, factor.dtype)], 0, 0.0
+        # The list must hold in a higher precision too, in which the result may be wanted.
+        rounding = 16 * float(np.finfo(factor.dtype).eps)
+        lengths = np.sqrt(np.einsum("ij,ij->i", factor, factor))
         edge = int(min(512, max(most, 64**2) ** 0.5))  # all of a tile may be near a bound
         for rows, columns in upper_grid(n, edge) if sides else ():
             tile = team_matmul(factor[rows], factor[columns].T, self.n_threads)
             for bound, sign in sides:
                 limit = bound[rows, columns] if bound.ndim else bound
-                cells = np.flatnonzero(
-                    tile >= limit - margin if sign > 0 else tile <= limit + margin
-                )
+                near = margin + rounding * float(lengths[rows].max() * lengths[columns].max())
+                cells = np.flatnonzero(tile >= limit - near if sign > 0 else tile <= limit + near)
                 i, j = np.divmod(cells, tile.shape[1])
                 depth = sign * (tile[i, j] - (limit[i, j] if bound.ndim else limit))
                 i, j = i + rows.start, j + columns.start

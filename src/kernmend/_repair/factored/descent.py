@@ -1,5 +1,7 @@
 """Preconditioned L-BFGS on the spheres. A step costs one product with A."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from kernmend._core.linalg import team_matmul
@@ -98,7 +100,8 @@ class Descent:
         inverse = np.outer(self._stiffness().astype(dtype), weights)
         inverse += self.damping()[:, None].astype(dtype)
         np.reciprocal(inverse, out=inverse)
-        residual *= inverse
+        soften = self._softener(weights)
+        residual = soften(np.multiply(soften(residual), inverse, out=residual))
         residual *= min(self._scale, 1.0)
         factor -= residual
         _onto_spheres(factor, objective.radius, inverse)
@@ -109,6 +112,14 @@ class Descent:
         )
         self.replace_point(objective.at(factor, None if exact else Known(origin, product, rounded)))
         self.trail.add(self.point.factor)
+
+    def _softener(self, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Return what goes on both sides of the rows' preconditioner. It works in place."""
+        negatives, n_threads = self.objective.negatives, self.objective.n_threads
+        if negatives is None:
+            return lambda block: block
+        shares = negatives.shares(weights, self.damping())
+        return lambda block: negatives.soften(block, shares, n_threads)
 
     def _stiffness(self) -> np.ndarray:
         return 1 + self.objective.bounds.stiffness(self.point.bounded_values)
@@ -142,28 +153,32 @@ class Descent:
     def _two_loop(self) -> tuple[np.ndarray, float]:
         objective, point, pairs = self.objective, self.point, self._pairs
         curvature = np.column_stack([self._stiffness(), self.damping()])
-        direction = np.empty_like(point.factor)
+        direction, soften = np.empty_like(point.factor), self._softener(point.gram.diagonal())
+        reduced, shares = (pairs[-1][1] if pairs else point.gradient).copy(), [0.0] * len(pairs)
         if not pairs:
-            slope = self._precondition(2 * curvature, point.gradient, direction)
-            return direction, slope
-        scale = pairs[-1][2] / max(self._precondition(curvature, pairs[-1][1], direction), 1e-300)
-        self._scale = scale = min(max(scale, 1e-6), 1e6)
-        shares, reduced = [0.0] * len(pairs), np.empty_like(direction)
+            slope = self._precondition(2 * curvature, soften(reduced), direction)
+            return self._along_spheres(soften(direction)), slope
+        model = self._precondition(curvature, soften(reduced), direction)
+        self._scale = scale = min(max(pairs[-1][2] / max(model, 1e-300), 1e-6), 1e6)
         source, inner = point.gradient, objective.dot(pairs[-1][0], point.gradient)
         for i in reversed(range(len(pairs))):
             shares[i] = inner / pairs[i][2]
             inner = self._combine(source, -shares[i], pairs[i][1], pairs[max(i - 1, 0)][0], reduced)
             source = reduced
-        self._precondition(curvature / scale, reduced, direction)
-        inner = objective.dot(pairs[0][1], direction)
+        self._precondition(curvature / scale, soften(reduced), direction)
+        inner = objective.dot(pairs[0][1], soften(direction))
         for i, (move, _, pair_curvature) in enumerate(pairs):
             probe = pairs[i + 1][1] if i + 1 < len(pairs) else point.gradient
             share = shares[i] - inner / pair_curvature
             inner = self._combine(direction, share, move, probe, direction)
+        return self._along_spheres(direction), inner
+
+    def _along_spheres(self, direction: np.ndarray) -> np.ndarray:
+        objective = self.objective
         factors.project_gradient(
-            point.factor, objective.radius, direction, objective.sums, objective.n_threads
+            self.point.factor, objective.radius, direction, objective.sums, objective.n_threads
         )
-        return direction, inner
+        return direction
 
     def _precondition(self, curvature: np.ndarray, vector: np.ndarray, out: np.ndarray) -> float:
         objective, factor = self.objective, self.point.factor

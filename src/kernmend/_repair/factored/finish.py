@@ -21,8 +21,9 @@ def finish(search: FactorSearch, last: np.ndarray) -> tuple[Solution, Repair]:
     retract(factor, 0.0, factor, objective.radius, factor, n_threads)
     bounds = objective.bounds
     if bounds.is_needed and factor.dtype != last.dtype:
-        bounds = BoundPenalty(box, n_threads)
-        bounds.rescan(factor, 0.0, search.memory - 2 * factor.nbytes)
+        bounds, listed = BoundPenalty(box, n_threads), bounds
+        bounds.assign(listed.entries.rows, listed.entries.columns, listed.multipliers)
+        bounds.unlisted = listed.unlisted
     values = bounds.entries.sample(factor, factor, n_threads)
     norm = search.norm() if bounds.is_needed else 1.0
     repair, column = bounds.plan_repair(factor, values, search.anchor, norm)

@@ -10,6 +10,7 @@ from kernmend._core.linalg import team_gram, team_matmul
 from kernmend._core.matrices.rounded import RoundedMatrix
 from kernmend._ext import factors
 from kernmend._repair.factored.bounds import BoundPenalty
+from kernmend._repair.factored.negatives import Negatives
 from kernmend._repair.statement.box import Box
 
 
@@ -75,6 +76,7 @@ class FactorObjective:
         self.eps = float(np.finfo(matrix.dtype).eps)
         self.sums = np.empty(matrix.n)
         self.rounded: RoundedMatrix | None = None
+        self.negatives: Negatives | None = None
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> float:
         factors.row_dots(a, b, self.sums, self.n_threads)

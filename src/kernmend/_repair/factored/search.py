@@ -25,6 +25,9 @@ _FALL_PER_SCAN, _LASTING_MARGIN = 4, 3
 _NEGLIGIBLE, _MOST_DRIFT = 0.1, 0.4
 # A review lowers the error by up to this factor, so a smaller drift can wait for the next one.
 _FALL_PER_REVIEW = 16
+# Rounded products are given up if their noise is this share of the slack, or has blurred this many
+# reviews. One is suspect if it finds this many times the error that the descent sees.
+_MOST_NOISE, _MOST_BLURRED, _SUSPECT = 0.3, 2, 4
 _FIRST_SHARE = 0.75
 _ROUNDING = "rounding errors stop further progress; raise tol"
 
@@ -43,7 +46,7 @@ class FactorSearch:
         self.box, self.anchor, self.run = box, anchor, run
         self.rng = run.generator(1)
         self.obstacle = ""
-        self.n_steps = 0
+        self.n_steps = self._n_blurred = 0
         self._since_update, self._has_reviewed_stuck = 0, False
         self._last_residual = self._reviewed_error = self._scanned_error = np.inf
         self.use(matrix, run.memory_limit)
@@ -114,7 +117,7 @@ class FactorSearch:
             if stop and not accurate:
                 return math.inf
             if accurate or self.descent.is_stuck:
-                is_stuck, ritz = self.descent.is_stuck, self.descent.ritz()
+                is_stuck, ritz = self.descent.is_stuck, self._ritz()
                 error = max(error, ritz.error / self.norm())
                 if error > run.tol and not (stop or (is_stuck and self._has_reviewed_stuck)):
                     self._review(run.tol, ritz, may_drop=True)
@@ -138,7 +141,7 @@ class FactorSearch:
         """Return the error after a look for broken bounds and missing columns, which are added."""
         if self._scan_anew() and (error := max(error, self.error())) > tol:
             return error
-        ritz = self.descent.ritz()
+        ritz = self._ritz()
         if (error := max(error, ritz.error / self.norm())) > tol:
             self._review(tol, ritz, may_drop=False)
             return error
@@ -155,7 +158,7 @@ class FactorSearch:
     def inspect(self) -> float:
         """Return the error of a search that was cut short."""
         self.rescan()
-        return self.error() + self._check_rank(self.descent.ritz())[0]
+        return self.error() + self._check_rank(self._ritz())[0]
 
     @property
     def width(self) -> int:
@@ -206,10 +209,31 @@ class FactorSearch:
         within = self.width / self.box.n / (weights + floor)
         return float((squares * (2 * weights / (weights + damping) ** 2 + within)).sum()) ** 0.5
 
+    def _ritz(self) -> Ritz:
+        """Rounded products blur the weak columns. They are given up where that goes too far."""
+        descent, rounded = self.descent, self.objective.rounded
+        if rounded is None:
+            return descent.ritz()
+        noise = float(rounded.noise @ descent.damping()[rounded.checked] ** -2.0) ** 0.5
+        if noise > _MOST_NOISE or self._n_blurred >= _MOST_BLURRED or self._gap > 4 * _REVIEW_GAP:
+            self._stop_rounding()
+            return descent.ritz()
+        ritz = descent.ritz()
+        if ritz.error <= max(_SUSPECT * descent.step_error(), self.run.tol * self.norm()):
+            return ritz
+        descent.replace_point(self.objective.at(descent.point.factor))
+        exact = descent.ritz()
+        self._n_blurred += exact.error < ritz.error / 2
+        return exact
+
+    def _stop_rounding(self) -> None:
+        self.objective.rounded, self._gap, self._reviewed_error = None, _REVIEW_GAP, np.inf
+        self.descent.replace_point(self.objective.at(self.descent.point.factor))
+
     def _step(self, tol: float, *, is_exact: bool) -> None:
         """`is_exact` says that the matrix is no surrogate."""
         if self._age >= self._next_review:
-            self._review(tol, self.descent.ritz(), may_drop=is_exact)
+            self._review(tol, self._ritz(), may_drop=is_exact)
         else:
             self.descent.step()
             self._note_move()
@@ -226,8 +250,7 @@ class FactorSearch:
         size = working_memory(matrix.n, rank, matrix.dtype)
         size += BYTES_PER_BOUND * len(objective.bounds.entries)
         if objective.rounded and size + objective.rounded.nbytes > self.memory:
-            objective.rounded = None
-            self.descent.replace_point(objective.at(self.descent.point.factor))
+            self._stop_rounding()
         matrix.reserve(size + (objective.rounded.nbytes if objective.rounded else 0))
 
     def _update_is_due(self, tol: float) -> bool:
@@ -249,9 +272,11 @@ class FactorSearch:
         self._last_residual, self._since_update = residual or np.inf, 0
         stuck = self.descent.is_stuck and residual <= 100 * self.objective.eps * self.norm()
         error = math.hypot(inner, force)
+        # The less the bounds matter beside the descent, the longer their list will do.
+        fall = _FALL_PER_SCAN * (_FALL_PER_SCAN if 10 * force < inner else 1)
         if always_scans:
             self.rescan(inner, push)
-        elif not self._scanned_error / _FALL_PER_SCAN < error < self._scanned_error * 2:
+        elif not self._scanned_error / fall < error < self._scanned_error * 2:
             # A scan costs many steps on a surrogate, so its list has to last.
             self.rescan(_LASTING_MARGIN * error, push)
             self._scanned_error = error
@@ -314,7 +339,8 @@ class FactorSearch:
         # Spare columns are kept so faint that they add nothing to the error, nor to the objective.
         floor = max(_NEGLIGIBLE * allowed, self.objective.eps * self.norm()) / width**0.5
         floor *= min(floor / float(descent.damping().mean()), 1.0)
-        weight = max(float(ritz.values[-1]) / 4, floor)
+        is_short = width > self.width == len(ritz.values)
+        weight = max(float(ritz.values[-1]) / 4, floor) if is_short else floor
         added = ranks.new_columns(descent, width - kept, weight, slack, self.rng)
         exact = self._drift() > max(_MOST_DRIFT * allowed, descent.step_error() / _FALL_PER_REVIEW)
         descent.reweigh(ritz, kept, floor, added, exact)

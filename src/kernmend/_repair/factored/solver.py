@@ -21,7 +21,7 @@ from kernmend._repair.statement.box import Box
 __all__ = ["FactoredSolver", "working_memory"]
 
 # The columns of the part that is kept out of the rounding, and out of the search for the rest.
-_LEADING = 48
+_LEAST_LEADING, _LEADING_SHARE = 48, 0.2
 
 
 class FactoredSolver:
@@ -112,10 +112,13 @@ class FactoredSolver:
         matrix.reserve(working_memory(matrix.n, rank, matrix.dtype) + copy)
         objective.squares = survey(matrix).squares if np.isnan(self.squares) else self.squares
         if rounds or factor is None:
-            leading, weights = leading_part(matrix, min(_LEADING, rank), search.rng)
+            count = min(max(_LEAST_LEADING, int(_LEADING_SHARE * rank)), rank)
+            leading, weights = leading_part(matrix, count, search.rng)
         if rounds:
             objective.rounded = RoundedMatrix(matrix, leading, weights, search.rng)
         if factor is None:
             multiply = (objective.rounded or matrix).multiply
-            factor = first_factor(matrix, multiply, leading, self.box, rank, search.rng)
+            factor, objective.negatives = first_factor(
+                matrix, multiply, leading, self.box, rank, search.rng
+            )
         search.begin(factor)

@@ -13,12 +13,15 @@ from kernmend._core.linalg import (
 )
 from kernmend._ext import factors
 from kernmend._ext.projections import shift_for_trace
+from kernmend._repair.factored.negatives import Negatives
 from kernmend._repair.factored.objective import Operator, radii
 from kernmend._repair.factored.rank import SPARE
 from kernmend._repair.statement.box import Box
 
 WEIGHT_FLOOR = 0.3  # of the shift: a column that starts near zero grows slowly
 _ROOM_FOR_NEGATIVE = 1.2  # products find large negative eigenvalues as readily as positive ones
+# The most negative eigenpairs are preconditioned if they are this many times the next one.
+_OUTLYING, _COLUMNS_PER_NEGATIVE = 2, 8
 
 
 def leading_part(
@@ -42,8 +45,8 @@ def first_factor(
     box: Box,
     rank: int,
     rng: np.random.Generator,
-) -> np.ndarray:
-    """Return an n x rank factor from two products. Its rows still have to be normalised.
+) -> tuple[np.ndarray, Negatives | None]:
+    """Return an n x rank factor from two products, whose rows still have to be normalised.
 
     The `leading` directions are kept apart: beside them, rounding would swamp the weak ones.
     """
@@ -60,10 +63,15 @@ def first_factor(
     basis = np.hstack([leading, beside_leading(multiply(basis)) if basis.size else basis])
     factor = rng.random((matrix.n, rank), matrix.dtype.type) - matrix.dtype.type(0.5)
     if not basis.shape[1]:
-        return factor
+        return factor, None
     image = multiply(basis)
     values, coordinates = eigenpairs(team_gram(basis, image, n_threads))
     shift = max(shift_for_trace(values, box.trace), 0.0) if box.trace else 0.0
+    negatives, count = None, min(int((values < -2 * shift).sum()), rank // _COLUMNS_PER_NEGATIVE)
+    if count and values[0] < _OUTLYING * min(values[count], -shift):
+        negatives = Negatives(
+            team_matmul(basis, coordinates[:, :count], n_threads), -values[:count]
+        )
     values, coordinates = values[::-1][:rank], coordinates[:, ::-1][:, :rank]
     sizes = np.abs(values)
     floor = WEIGHT_FLOOR * max(shift, 0.1 * float(np.median(sizes)), 1e-6 * sizes.max())
@@ -76,7 +84,7 @@ def first_factor(
     team_matmul(basis, kept_alive, n_threads, pull, beta=1.0)
     _shorten(pull, weights, box, n_threads)
     factor[:, : len(values)] = pull
-    return factor
+    return factor, negatives
 
 
 def place(

@@ -17,7 +17,7 @@ _RANK_MARGIN = 1.15
 # this much cheaper.
 _ADVANTAGE = 1.5
 # A glance at the spectrum costs about this many steps on a narrow factor.
-_GLANCE_STEPS = 12
+_GLANCE_STEPS = 4
 # Beyond this ratio, the accuracy that light rows need costs Newton more than it costs ADMM.
 _WIDEST_ROW_WEIGHTS = 1e3
 
@@ -41,7 +41,7 @@ def choose(able: list[str], task: Task) -> tuple[str, Task]:
         rank = run.options.get("rank") or _width(glance(matrix, box, run).rank, n)
         return "factored", replace(task, first_rank=min(rank, n))
     dense = "admm" if is_free and suits_admm(task.binding, n, run) else "newton"
-    narrow = Costs(n, 2 * SPARE, task.binding)
+    narrow = Costs(n, min(2 * SPARE, n), task.binding)
     if narrow.step(SINGLE_TOL) * _GLANCE_STEPS > _cold_cost(task, narrow) / 10:
         return dense, task
     seen = glance(matrix, box, run)

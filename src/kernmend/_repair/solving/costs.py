@@ -15,11 +15,12 @@ from kernmend._repair.solving.run import SINGLE_TOL
 # that step's other work for each entry of the factor: a constant, and a multiple of the rank.
 _DECOMPOSITION, _INTERPRETER, _PER_ENTRY, _PER_COLUMN = 6.5, 4e7, 500, 3.0
 # The factored method's steps to an error of 1e-4, and their growth with each further digit.
-_STEPS, _STEPS_PER_DIGIT, _BOUNDED_STEPS_PER_DIGIT = 18, 1.6, 2.5
+_STEPS, _STEPS_PER_DIGIT, _BOUNDED_STEPS_PER_DIGIT = 20, 1.6, 2.5
 # Each binding bound costs as much as this many multiply-adds for each column of the factor.
 _PER_BOUND = 30
-# Newton's method from nothing, and from where a factored run has got to.
-_NEWTON, _FINISH = 5.5, 3.0
+# Newton's method: from where a factored run has got to, and from nothing, which takes more steps
+# each time that the rank's share of n halves.
+_FINISH, _NEWTON, _NEWTON_PER_HALVING = 3.0, 2.5, 1.8
 # Passes: their exact products, and the multiply-adds of all else, for each entry and column.
 _PASSES, _AROUND_PASSES = 2.5, 200
 # The rate of convergence is read from this many steps.
@@ -61,11 +62,12 @@ class Costs:
         return share * self._hardness() * self._units(depth) * (2 if tol < SINGLE_TOL else 1)
 
     def newton(self, *, is_warm: bool = False) -> float:
-        return (_FINISH if is_warm else _NEWTON) * self._hardness()
+        cold = _NEWTON + _NEWTON_PER_HALVING * math.log2(self.n / self.rank)
+        return (_FINISH if is_warm else cold) * self._hardness()
 
     def _hardness(self) -> float:
         """Bounds slow every method down, from the first that binds."""
-        return 1 + 6 * self.binding**0.33
+        return 1 + 4 * self.binding**0.33
 
     def _n_steps(self, tol: float) -> float:
         growth = _BOUNDED_STEPS_PER_DIGIT if self.binding else _STEPS_PER_DIGIT
