@@ -45,6 +45,6 @@ def test_the_tree_counts_each_row_s_doubt(queries, crowded_share, offset, monkey
     squares = np.sum((points[:, None] - points) ** 2, axis=2) + np.add.outer(doubts, doubts)
     np.fill_diagonal(squares, np.inf)
     squares = squares[queries][:, candidates]
-    indices, found = tree.nearest_by_tree(points, doubts, queries, candidates, 4, 1)
+    indices, found = tree.Tree(points, doubts, queries, candidates, 4).nearest(1)
     np.testing.assert_array_equal(indices, candidates[squares.argsort()[:, :4]])
     np.testing.assert_allclose(found, np.sort(squares)[:, :4])

@@ -88,7 +88,7 @@ def test_the_search_in_a_reference_is_exact(estimator, n_new):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("n_new", [0, 20])
 def test_a_narrow_table_is_searched_by_a_tree(metric, n_new, monkeypatch):
-    monkeypatch.setattr(search, "_FEWEST_ROWS_FOR_TREE", 10)
+    monkeypatch.setattr(search, "_FEWEST_POINTS", 10)
     X = hide(structured(150, 6), 0.85)
     options = {"estimator": "model", "reference": X[n_new:] if n_new else None}
     matrix = km.distances(X[: n_new or None], metric, **options)

@@ -1,7 +1,7 @@
 """Exact neighbours in a narrow table, through a k-d tree.
 
-A squared distance is that between two points plus both their doubts. A candidate holds its doubt
-in one more coordinate, where a query is zero.
+A squared distance is that between two points plus both their variances. A candidate holds its
+variance in one more coordinate, where a query is zero.
 """
 
 import numpy as np
@@ -26,52 +26,52 @@ _ROUNDING = 1e-5
 _FARTHEST = 1e12
 
 
-def nearest_by_tree(
-    points: np.ndarray,
-    doubts: np.ndarray,
-    queries: range,
-    candidates: np.ndarray,
-    k: int,
-    n_threads: int,
-) -> Ranking:
-    """Return the k nearest other candidates, and their squared distances. There are more than k."""
-    tree = KDTree(np.column_stack([points[candidates], np.sqrt(doubts[candidates])]), _LEAF)
-    order = np.array(queries)
-    if queries.start == 0:  # Neighbouring queries find their part of the tree in the cache.
-        order = np.append(candidates[tree.indices], np.setdiff1d(order, candidates))
-    scan = (
-        _Scan(tree)
-        if _is_crowded(tree, _lifted(points[order[:: -(-len(order) // _PROBES)]]), k)
-        else None
-    )
-    indices, squares = np.empty((len(order), k), np.intp), np.empty((len(order), k))
+class Tree:
+    """Finds the k nearest other candidates of some queries. There are more than k."""
 
-    def search(rows: np.ndarray) -> None:
-        check_cancelled()
-        lifted = _lifted(points[rows])
-        gaps, found = (scan and scan.query(lifted, k + 1)) or tree.query(lifted, k + 1)
-        found, gaps = candidates[found], gaps**2 + doubts[rows, None]
-        gaps[found == rows[:, None]] = np.inf
-        found, closeness = best_first(found, -gaps, k)
-        indices[rows - queries.start], squares[rows - queries.start] = found, -closeness
+    def __init__(
+        self,
+        points: np.ndarray,
+        variances: np.ndarray,
+        queries: range,
+        candidates: np.ndarray,
+        k: int,
+    ) -> None:
+        self._points, self._variances, self._queries = points, variances, queries
+        self._candidates, self._k, self._order = candidates, k, np.array(queries)
+        lifted = np.column_stack([points[candidates], np.sqrt(variances[candidates])])
+        self._tree = tree = KDTree(lifted, _LEAF)
+        if queries.start == 0:  # Neighbouring queries find their part of the tree in the cache.
+            self._order = np.append(candidates[tree.indices], np.setdiff1d(self._order, candidates))
+        probes = _lifted(points[self._order[:: -(-len(queries) // _PROBES)]])
+        radii = tree.query(probes, k + 1)[0][:, -1]
+        crowd = tree.query_ball_point(probes, 2 * radii, return_length=True).mean()
+        self.is_crowded = bool(crowd > _CROWDED_SHARE * tree.n)
 
-    with blas_threads(1), TaskPool(n_threads) as pool:
-        for part in bands(len(order), _TILE[0] if scan else _QUERIES_PER_CALL // n_threads + 1):
-            pool.submit(search, order[part])
-        pool.results()
-    return indices, squares
+    def nearest(self, n_threads: int) -> Ranking:
+        """Return the neighbours, and their squared distances."""
+        tree, order, k, first = self._tree, self._order, self._k, self._queries.start
+        scan = _Scan(tree) if self.is_crowded else None
+        indices, squares = np.empty((len(order), k), np.intp), np.empty((len(order), k))
+
+        def search(rows: np.ndarray) -> None:
+            check_cancelled()
+            lifted = _lifted(self._points[rows])
+            gaps, found = (scan and scan.query(lifted, k + 1)) or tree.query(lifted, k + 1)
+            found, gaps = self._candidates[found], gaps**2 + self._variances[rows, None]
+            gaps[found == rows[:, None]] = np.inf
+            found, closeness = best_first(found, -gaps, k)
+            indices[rows - first], squares[rows - first] = found, -closeness
+
+        with blas_threads(1), TaskPool(n_threads) as pool:
+            for part in bands(len(order), _TILE[0] if scan else _QUERIES_PER_CALL // n_threads + 1):
+                pool.submit(search, order[part])
+            pool.results()
+        return indices, squares
 
 
 def _lifted(points: np.ndarray) -> np.ndarray:
     return np.pad(points.astype(np.float64), ((0, 0), (0, 1)))
-
-
-def _is_crowded(tree: KDTree, probes: np.ndarray, k: int) -> bool:
-    radii = tree.query(probes, k + 1)[0][:, -1]
-    return bool(
-        tree.query_ball_point(probes, 2 * radii, return_length=True).mean()
-        > _CROWDED_SHARE * tree.n
-    )
 
 
 class _Scan:

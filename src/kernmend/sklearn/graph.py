@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from kernmend._api.affinity import ESTIMATORS, EstimatorName, unfitted
 from kernmend._api.neighbors.index import DistanceName, Index, affinity_behind
 from kernmend._api.neighbors.result import as_graph, warn_of_undefined
-from kernmend._core.options import RandomState, check_choice, check_integer
+from kernmend._core.options import RandomState, check_choice, check_flag, check_integer
 from kernmend._core.progress import Progress
 from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit
@@ -41,6 +41,9 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         How to deal with the holes, as in `kernmend.affinity`.
     standardize : bool, default False
         Scale every column by the mean and standard deviation that it has in the training rows.
+    exact : bool, default False
+        Never search approximately, as in `kernmend.neighbors`. In such a search of a large batch,
+        all its rows decide how thorough it is.
     implicit : {"zero", "missing"}, default "zero"
         What the absent cells of a sparse matrix are.
     check_input : bool, default True
@@ -83,6 +86,7 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         mode: Literal["distance", "connectivity"] = "distance",
         estimator: EstimatorName = "auto",
         standardize: bool = False,
+        exact: bool = False,
         implicit: Implicit = "zero",
         check_input: bool = True,
         random_state: RandomState = None,
@@ -93,6 +97,7 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         self.mode = mode
         self.estimator = estimator
         self.standardize = standardize
+        self.exact = exact
         self.implicit = implicit
         self.check_input = check_input
         self.random_state = random_state
@@ -103,6 +108,7 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         """Find the neighbours among the rows of X. `y` is ignored."""
         k = check_integer("n_neighbors", self.n_neighbors)
         k += check_choice("mode", self.mode, ("distance", "connectivity")) == "distance"
+        check_flag("exact", self.exact)
         resources = Resources.of(self.random_state, self.n_threads)
         table = self._table(X, reset=True)
         n, self._dtype = table.shape[0], table.values.dtype
@@ -115,7 +121,7 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         search = self._index.among_themselves()
         self._indices, self._distances = np.arange(n)[:, None], np.zeros((n, 1), self._dtype)
         if others := min(k, n) - 1:
-            indices, distances = search.nearest(others, Progress())
+            indices, distances, _ = search.nearest(others, Progress(), self.exact)
             self._indices = np.hstack([self._indices, indices])
             self._distances = np.hstack([self._distances, distances])
         self._keys = list(row_keys(table))
@@ -137,7 +143,8 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
             labels = new if table.row_labels is None else np.asarray(table.row_labels)[new]
             rows = replace(table, values=table.values[new], row_labels=labels.tolist())
             search = self._index.for_new(self._typed(rows))
-            indices[new], distances[new] = search.nearest(indices.shape[1], Progress())
+            k = indices.shape[1]
+            indices[new], distances[new], _ = search.nearest(k, Progress(), self.exact)
         warn_of_undefined(distances, table)
         values = distances if self.mode == "distance" else 0 * distances + 1
         return as_graph(indices, values, self.n_samples_fit_)

@@ -22,6 +22,7 @@ def neighbors(
     estimator: EstimatorName = "auto",
     between: Between = "rows",
     standardize: bool = False,
+    exact: bool = False,
     implicit: Implicit = "zero",
     check_input: bool = True,
     random_state: RandomState = None,
@@ -31,8 +32,7 @@ def neighbors(
 ) -> Neighbors:
     """Find each row's nearest rows in a table with missing cells.
 
-    The search is exact for the estimated distances, which are those of `distances`. It needs no
-    n x n matrix.
+    The estimated distances are those of `distances`, but no n x n matrix is needed.
 
     Parameters
     ----------
@@ -52,6 +52,9 @@ def neighbors(
         What to compare.
     standardize : bool, default False
         Give every column mean 0 and standard deviation 1 first. Set it where units differ.
+    exact : bool, default False
+        Never search approximately. Otherwise, with the "search" extra, a table of tens of
+        thousands of rows gets a faster search that finds at least 95% of the same neighbours.
     implicit : {"zero", "missing"}, default "zero"
         What the absent cells of a sparse matrix are.
     check_input : bool, default True
@@ -99,7 +102,7 @@ def neighbors(
     resources = Resources.of(random_state, n_threads, memory_limit, progress)
     reading = {"implicit": implicit, "check_input": check_input}
     query = Query.of(X, metric, reference, estimator, between, standardize, resources, **reading)
-    return query.neighbors(k)
+    return query.neighbors(k, exact)
 
 
 @within_memory_limit

@@ -104,11 +104,11 @@ class Index:
 
     def among_themselves(self) -> Search:
         source, last = self._source, np.union1d(self._empty, self._isolated)
-        return Search(source, range(self.n), self.n, last, self.unit, self.resources)
+        return self._search(source, range(self.n), self.n, last)
 
     def last_against_first(self, n_first: int) -> Search:
         source, last = self._source, self._empty[self._empty < n_first]
-        return Search(source, range(n_first, self.n), n_first, last, self.unit, self.resources)
+        return self._search(source, range(n_first, self.n), n_first, last)
 
     def for_new(self, new: TypedTable) -> Search:
         """Prepare to search for new rows, each of which is estimated on its own."""
@@ -119,8 +119,12 @@ class Index:
             joint = self.estimate.joined(new)
         else:
             joint = self.estimate.joined(table, self.resources.n_threads)
-        queries = range(self.n, joint.n)
-        return Search(joint, queries, self.n, self._empty, self.unit, self.resources, beyond)
+        search = self._search(joint, range(self.n, joint.n), self.n, self._empty)
+        return replace(search, beyond=beyond)
+
+    def _search(self, source: Any, queries: range, n: int, last: np.ndarray) -> Search:
+        is_sparse = self._table.is_sparse
+        return Search(source, queries, n, last, self.unit, self.resources, is_sparse=is_sparse)
 
     @property
     def _record(self) -> Metric:

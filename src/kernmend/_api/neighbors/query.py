@@ -11,7 +11,7 @@ from kernmend._api.neighbors.result import Neighbors, warn_of_undefined
 from kernmend._api.neighbors.search import Search
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import claim_memory
-from kernmend._core.options import check_choice, check_integer
+from kernmend._core.options import check_choice, check_flag, check_integer
 from kernmend._core.progress import progress_bar
 from kernmend._core.resources import Resources
 from kernmend._search.ranking import BYTES_PER_NEIGHBOUR
@@ -85,8 +85,9 @@ class Query:
         index = Index(fitted, Features.of(fitted, record, standardize), metric, estimator)
         return cls(index, new, known.table if is_joint else None)
 
-    def neighbors(self, k: int) -> Neighbors:
+    def neighbors(self, k: int, exact: bool = False) -> Neighbors:
         (rows, others), index, k = self._tables, self.index, check_integer("k", k)
+        exact = check_flag("exact", exact)
         if (available := others.shape[0] - (self.new is None)) == 0:
             raise ValueError(
                 f"X has one {'column' if rows.is_transposed else 'row'}, which has no neighbours"
@@ -98,7 +99,7 @@ class Query:
         claim_memory(needed, f"A list of {k:,} neighbours per row", "lower k")
         search = self._search()
         with progress_bar("neighbors", index.resources.progress) as progress:
-            indices, found = search.nearest(k, progress)
+            indices, found, is_exact = search.nearest(k, progress, exact)
         warn_of_undefined(found, rows)
         return Neighbors(
             indices,
@@ -108,6 +109,7 @@ class Query:
             index.distance,
             index.estimator,
             index.choice,
+            is_exact,
             _n_reference=None if self.new is None else available,
             _container=rows.container,
         )

@@ -29,6 +29,8 @@ class Neighbors:
         What ran. For "auto" it names the parts that were chosen, such as "model+imputer".
     choice : Choice or None
         For "auto": the `shares` of those parts, and the pairs of `near_duplicates`.
+    is_exact : bool
+        False if the search was approximate: a few near rows may then be missing.
 
     See Also
     --------
@@ -51,6 +53,7 @@ class Neighbors:
     metric: str
     estimator: str
     choice: Choice | None = None
+    is_exact: bool = True
     _n_reference: int | None = None
     _container: str = "array"
 
@@ -95,7 +98,9 @@ class Neighbors:
 
     def __repr__(self) -> str:
         n, k = self.indices.shape
-        return f"Neighbors({n:,} x {k:,}, metric={self.metric!r}, estimator={self.estimator!r})"
+        search = "" if self.is_exact else ", is_exact=False"
+        how = f"metric={self.metric!r}, estimator={self.estimator!r}{search}"
+        return f"Neighbors({n:,} x {k:,}, {how})"
 
 
 def as_graph(indices: np.ndarray, values: np.ndarray, n_columns: int) -> sparse.csr_matrix:

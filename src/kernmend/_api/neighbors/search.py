@@ -1,4 +1,4 @@
-"""The nearest rows, or all distances, of an estimate: by a tree or tile by tile."""
+"""The nearest rows, or all distances, of an estimate: by a tree, an index or tile by tile."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +13,12 @@ from kernmend._core.memory import room_under
 from kernmend._core.progress import Progress
 from kernmend._core.resources import Resources
 from kernmend._search import ranking
-from kernmend._search.tree import nearest_by_tree
+from kernmend._search.approximate import approximate_nearest
+from kernmend._search.tree import Tree
 from kernmend._similarity.model.twins import MOST_NARROW_COLUMNS
 from kernmend._similarity.model.vectors import VectorSource
 
-_FEWEST_ROWS_FOR_TREE = 1000
+_FEWEST_POINTS = 1000
 # A tile and the temporaries of its formula, in bytes for each entry.
 _TILE_BYTES = 40
 # No power of two, as a tile is also read down its columns.
@@ -39,16 +40,21 @@ class Search:
     unit: float | None  # of Euclidean distances
     resources: Resources
     beyond: np.ndarray | None = None  # added to all distances of each query
+    is_sparse: bool = False
 
-    def nearest(self, k: int, progress: Progress) -> ranking.Ranking:
-        """Return each query's k nearest rows, and their distances."""
+    def nearest(
+        self, k: int, progress: Progress, exact: bool
+    ) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Return each query's k nearest rows, their distances, and whether the search was exact."""
         threads, source = self.resources.n_threads, self.source
-        if self._suits_tree(k):
-            vectors, candidates = source.vectors, np.setdiff1d(np.arange(self.n), self.last)
-            indices, squares = nearest_by_tree(
-                vectors.dense, vectors.own, self.queries, candidates, k, threads
-            )
-            closeness = (1 - squares / 2 if self.unit is None else -squares).astype(source.dtype)
+        tree, found = self._tree(k), None
+        if self._has_points and not exact and (tree is None or tree.is_crowded):
+            found = self._approximate(k, progress)
+        if found is not None:
+            indices, closeness = found
+        elif tree is not None:
+            indices, squares = tree.nearest(threads)
+            closeness = self._as_closeness(squares)
         elif self._is_symmetric:
             matrix = ComputedMatrix(source, threads, tile_size=self._shape[0])
             step = _stepper(progress, len(matrix.grid(matrix.tile_size)))
@@ -58,10 +64,11 @@ class Search:
                 self._tiles(progress), self.queries, self.n, k, threads, self.last, self._shape
             )
         # A row with no evidence comes last, so it is no nearer than those before it.
-        found = self._as_distances(closeness)
+        gaps = self._as_distances(closeness)
         if self.beyond is not None:
-            found += self.beyond
-        return indices, np.where(np.isnan(found), found, np.fmax.accumulate(found, axis=1))
+            gaps += self.beyond
+        gaps = np.where(np.isnan(gaps), gaps, np.fmax.accumulate(gaps, axis=1))
+        return indices, gaps, found is None
 
     def distances(self, progress: Progress) -> np.ndarray:
         """Return all distances from the queries (down) to the first rows (across)."""
@@ -95,15 +102,47 @@ class Search:
             return min(SMALL_TILE, max(1, entries // self.n)), self.n
         return (min(_LARGEST_TILE, max(_SMALLEST_TILE, int(entries**0.5))),) * 2
 
-    def _suits_tree(self, k: int) -> bool:
+    @property
+    def _has_points(self) -> bool:
+        """Whether the distance grows with that of dense points, families of twins aside."""
         source = self.source
         return (
             isinstance(source, VectorSource)
             and (self.unit is not None or source.record.is_scale_free)
-            and source.vectors.stored is None
-            and source.vectors.dense.shape[1] <= MOST_NARROW_COLUMNS
-            and self.n - len(self.last) > max(_FEWEST_ROWS_FOR_TREE, 4 * k)
+            and (source.vectors.stored is None or not self.is_sparse)
+            and self.n - len(self.last) > _FEWEST_POINTS
         )
+
+    @property
+    def _candidates(self) -> np.ndarray:
+        return np.delete(np.arange(self.n), self.last)
+
+    def _tree(self, k: int) -> Tree | None:
+        if not self._has_points or self.n - len(self.last) <= 4 * k:
+            return None
+        vectors = self.source.vectors
+        if vectors.stored is not None or vectors.dense.shape[1] > MOST_NARROW_COLUMNS:
+            return None
+        return Tree(vectors.dense, vectors.own, self.queries, self._candidates, k)
+
+    def _approximate(self, k: int, progress: Progress) -> ranking.Ranking | None:
+        """Twins are nearer than their points, so more candidates are ranked where there are any."""
+        vectors, raised = self.source.vectors, self.source.raised
+        families, wanted = vectors.stored, k if vectors.stored is None and raised is None else 2 * k
+        variances = vectors.own + (0 if families is None else families.power(2).sum(axis=1))
+        problem = vectors.dense, variances, self.queries, self._candidates, wanted
+        if (found := approximate_nearest(*problem, self.resources, progress)) is None:
+            return None
+        (indices, squares), rows = found, np.array(self.queries)
+        for place in range(0 if families is None else wanted):
+            squares[:, place] -= 2 * (families[rows] * families[indices[:, place]]).sum(axis=1)
+        closeness = self._as_closeness(squares.clip(0))
+        if raised is not None:
+            entries = raised.tocoo()
+            own = entries.row - self.queries.start
+            pair, place = np.nonzero(indices[own] == entries.col[:, None])
+            np.maximum.at(closeness, (own[pair], place), entries.data[pair])
+        return ranking.best_first(indices, closeness, k)
 
     def _tiles(self, progress: Progress) -> Callable[[slice, slice], np.ndarray]:
         down, across = (
@@ -118,6 +157,9 @@ class Search:
             return out
 
         return tile
+
+    def _as_closeness(self, squares: np.ndarray) -> np.ndarray:
+        return (1 - squares / 2 if self.unit is None else -squares).astype(self.source.dtype)
 
     def _as_distances(self, closeness: np.ndarray) -> np.ndarray:
         if self.unit is None:

@@ -1,0 +1,218 @@
+"""Approximate neighbours in a long table, through faiss's inverted file.
+
+The file sorts the rows into lists around centres, and a query is compared with the lists nearest to
+it. An exact search for a sample of the queries says how many lists that takes. As in the tree, a
+candidate holds its variance in one more coordinate, where a query is zero.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernmend._core.errors import import_optional
+from kernmend._core.matrices.base import bands
+from kernmend._core.memory import room_under
+from kernmend._core.progress import Progress
+from kernmend._core.resources import Resources
+from kernmend._core.tasks import TaskPool, check_cancelled
+from kernmend._core.threads import blas_threads
+from kernmend._search.neighbours import tiles
+from kernmend._search.ranking import Ranking, best_first, largest_in_tiles
+from kernmend._tables.cells import row_chunks
+
+# An exact search takes a few seconds up to this many multiplications; a pair costs 64 more.
+_MOST_EXACT_WORK, _PAIR_WORK = 2e11, 64
+_LISTS_PER_ROOT, _TRAINING_ROWS_PER_LIST, _TRAINING_STEPS = 2, 24, 5
+# With fewer queries, building the file costs more than it saves. A batch has as many.
+_QUERIES_PER_LIST = 16
+_SAMPLED_QUERIES = 500
+# Shares of the sample's exact neighbours: to aim at, and to reach in spite of single precision.
+_AIM, _LEAST_RECALL = 0.97, 0.96
+# A search that reads more of the rows than this gains too little on the exact one.
+_MOST_READ = 0.3
+
+
+def approximate_nearest(
+    points: np.ndarray,
+    variances: np.ndarray,
+    queries: range,
+    candidates: np.ndarray,
+    k: int,
+    resources: Resources,
+    progress: Progress,
+) -> Ranking | None:
+    """Like `Tree.nearest`. None without faiss, or if the exact search is about as fast."""
+    n, width = len(candidates), points.shape[1] + 1
+    n_lists = int(_LISTS_PER_ROOT * n**0.5)
+    batch = _QUERIES_PER_LIST * n_lists
+    if len(queries) * n * (width + _PAIR_WORK) <= _MOST_EXACT_WORK or len(queries) < batch:
+        return None
+    # The file twice, and a batch's queries, lists and candidates.
+    room = room_under(resources.memory_limit) - 8 * n * width
+    at_once = min(resources.n_threads, room // (batch * (24 * width + 8 * n_lists + 64 * k)))
+    if at_once < 1 or k >= _MOST_READ * n or find_spec("faiss") is None:
+        return None
+    rows, rng = np.array(queries), resources.rng("search")
+    with blas_threads(1):
+        file = _InvertedFile(points, variances, candidates, n_lists, rng, at_once)
+        sample = rng.choice(rows, min(_SAMPLED_QUERIES, len(rows)), replace=False)
+        if (n_probes := file.probes_needed(sample, k)) is None:
+            return None
+
+        def search(part: slice) -> Ranking:
+            found = file.nearest(rows[part], k, n_probes)
+            progress.advance((part.stop - part.start) / len(rows))
+            return found
+
+        parts = _in_batches(search, len(rows), batch, at_once)
+    indices, squares = (np.vstack(arrays) for arrays in zip(*parts, strict=True))
+    return indices, squares
+
+
+def _in_batches(job: Callable[[slice], Any], n: int, size: int, n_threads: int) -> list[Any]:
+    """The batches do not depend on the threads, so neither does the result."""
+    with TaskPool(n_threads) as pool:
+        for part in bands(n, size):
+            pool.submit(job, part)
+        return pool.results()
+
+
+@contextmanager
+def _faiss() -> Iterator[Any]:
+    """Give the library, held to the calling thread."""
+    faiss = import_optional("faiss", "search")
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield faiss
+    finally:
+        faiss.omp_set_num_threads(before)
+
+
+class _List(NamedTuple):
+    """Rows as `terms` of their squared distances, which from the `centre` keep their digits."""
+
+    members: np.ndarray
+    centre: np.ndarray
+    terms: np.ndarray
+
+    @classmethod
+    def of(cls, stored: tuple[np.ndarray, np.ndarray], centre: np.ndarray) -> "_List":
+        gaps = stored[1].view(np.float32).reshape(-1, len(centre)) - centre
+        terms = np.vstack([-2 * gaps.T, np.ones(len(gaps), np.float32), _squares(gaps)])
+        return cls(stored[0], np.pad(centre, (0, 2)), terms)
+
+    def squares(self, queries: np.ndarray) -> np.ndarray:
+        """Overwrites the queries, which end with two zeros."""
+        queries -= self.centre
+        queries[:, -2], queries[:, -1] = _squares(queries), 1
+        return queries @ self.terms
+
+
+class _InvertedFile:
+    def __init__(
+        self,
+        points: np.ndarray,
+        variances: np.ndarray,
+        candidates: np.ndarray,
+        n_lists: int,
+        rng: np.random.Generator,
+        n_threads: int,
+    ) -> None:
+        self._points, self._variances, self._candidates = points, variances, candidates
+        self._n_threads, n, width = n_threads, len(candidates), points.shape[1] + 1
+        training = rng.choice(candidates, min(n, _TRAINING_ROWS_PER_LIST * n_lists), replace=False)
+        self._origin = np.median(points[training[:_SAMPLED_QUERIES]], axis=0)
+        with _faiss() as faiss:
+            from faiss.contrib.inspect_tools import get_invlist
+            from faiss.contrib.ivf_tools import add_preassigned
+
+            self._index = index = faiss.index_factory(width, f"IVF{n_lists},Flat")
+            index.cp.niter, index.cp.min_points_per_centroid = _TRAINING_STEPS, 1
+            index.train(self._lifted(training, True))
+            self._centres = index.quantizer.reconstruct_n(0, n_lists)
+
+            def assign(part: slice) -> np.ndarray:
+                return self._nearest_lists(self._lifted(candidates[part], True), 1)[:, 0]
+
+            size = _QUERIES_PER_LIST * n_lists
+            self._homes = np.concatenate(_in_batches(assign, n, size, n_threads))
+            for part in bands(n, size):
+                add_preassigned(index, self._lifted(candidates[part], True), self._homes[part])
+            stored = (get_invlist(index.invlists, number) for number in range(n_lists))
+            self._lists = list(map(_List.of, stored, self._centres))
+            index.invlists.reset()
+
+    def probes_needed(self, sample: np.ndarray, k: int) -> int | None:
+        """Return how many lists hold nearly all neighbours, or None if that is too many."""
+        exact, squares = self._ranked(sample, self._scanned(sample, k + 1), k)
+        lists = self._nearest_lists(self._lifted(sample), len(self._centres))
+        homes = self._homes[self._candidates.searchsorted(exact)]
+        places = np.take_along_axis(lists.argsort(axis=1), homes, axis=1)
+        n_probes = int(np.quantile(places, _AIM)) + 1
+        sizes = np.bincount(self._homes, minlength=len(self._centres))
+        if sizes[lists[:, :n_probes]].sum(axis=1).mean() > _MOST_READ * len(self._homes):
+            return None
+        recall = np.mean(self.nearest(sample, k, n_probes)[1] <= squares[:, -1:])
+        return n_probes if recall >= _LEAST_RECALL else None
+
+    def nearest(self, rows: np.ndarray, k: int, n_probes: int) -> Ranking:
+        """faiss's own search takes a pair at a time. A product for each list is far faster."""
+        queries = self._lifted(rows)
+        lists = self._nearest_lists(queries, n_probes).ravel()
+        counts = np.bincount(lists, minlength=len(self._centres))
+        order = lists.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
+        visitors = np.split(order // n_probes, counts.cumsum()[:-1])
+        queries = np.pad(queries, ((0, 0), (0, 2)))
+        with _faiss() as faiss, np.errstate(over="ignore", invalid="ignore"):
+            heaps = faiss.ResultHeap(len(rows), k + 1)
+            for own, visiting in zip(self._lists, visitors, strict=True):
+                check_cancelled()
+                for part in tiles(visiting, len(own.members)) if len(own.members) else ():
+                    heaps.add_result_subset(part, own.squares(queries.take(part, 0)), own.members)
+        found = self._candidates[heaps.I]
+        if (is_short := (heaps.I < 0).any(axis=1)).any():
+            found[is_short] = self._scanned(rows[is_short], k + 1)
+        return self._ranked(rows, found, k)
+
+    def _lifted(self, rows: np.ndarray, with_variance: bool = False) -> np.ndarray:
+        last = np.sqrt(self._variances[rows]) * with_variance
+        return np.column_stack([self._points[rows] - self._origin, last]).astype(np.float32)
+
+    def _nearest_lists(self, lifted: np.ndarray, count: int) -> np.ndarray:
+        with _faiss():  # A row too far out for single precision gets -1.
+            return np.maximum(self._index.quantizer.search(lifted, count)[1], 0)
+
+    def _scanned(self, rows: np.ndarray, k: int) -> np.ndarray:
+        """Return the nearest of all candidates, in double precision."""
+        origin, candidates = self._origin.astype(float), self._candidates
+        left = self._points[rows] - origin
+
+        def closeness(down: slice, across: slice) -> np.ndarray:
+            right = self._points[candidates[across]] - origin
+            tile = left[down.start - n : down.stop - n] @ right.T
+            tile -= (_squares(right) + self._variances[candidates[across]]) / 2
+            return tile
+
+        n = len(candidates)
+        found = largest_in_tiles(closeness, range(n, n + len(rows)), n, k, 1, shape=(512, 256))[0]
+        return candidates[found]
+
+    def _ranked(self, rows: np.ndarray, found: np.ndarray, k: int) -> Ranking:
+        """Measure the pairs directly, and keep each row's k nearest others."""
+        squares = np.add(self._variances[found], self._variances[rows, None], dtype=float)
+        for part in row_chunks(len(rows), found.shape[1] * self._points.shape[1], budget=2**17):
+            gaps = np.subtract(
+                self._points[found[part]], self._points[rows[part], None], dtype=float
+            )
+            squares[part] += _squares(gaps)
+        squares[found == rows[:, None]] = np.inf
+        found, closeness = best_first(found, -squares, k)
+        return found, -closeness
+
+
+def _squares(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("...j,...j->...", rows, rows)
