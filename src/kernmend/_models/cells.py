@@ -104,7 +104,7 @@ class CellModel:
             rows, guesses = self._sampled[rows], self._guesses(name)
         shape, units = self.job.values.shape[1], self.job.units
         centre, spread = (np.broadcast_to(x, shape)[columns] for x in (units.centre, units.spread))
-        return rows, columns, (guesses * spread + centre).clip(*self._bounds[:, columns])
+        return rows, columns, (guesses * spread + centre).clip(*self._natural[0][:, columns])
 
     def shares(self, is_refined: bool) -> dict[str, float]:
         """Return the weight of each source of the fill."""
@@ -116,6 +116,8 @@ class CellModel:
 
     def core_share(self, is_refined: bool) -> float:
         """The share of a deviation that fits the bulk of the errors, without their tails."""
+        if not self.imputer.estimate and self._natural[1]:
+            return 1.0
         if is_refined and (across := self._across):
             return across.core_share(True)
         name = self._name if is_refined and not self.imputer.estimate and self._refined else ""
@@ -296,7 +298,8 @@ class CellModel:
                 own = spread.signs(training, i, j, guess, variance), j, guess - held.truth
                 found.append([x[is_judged] for x in own])
             joined = [np.concatenate(x) for x in zip(*found, strict=True)]
-            return spread.fitted(*joined) if joined and len(joined[0]) else spread
+            is_graded = ((spread.extremes[0] < sample) & (sample < spread.extremes[1])).any(axis=0)
+            return spread.fitted(*joined, is_graded) if joined and len(joined[0]) else spread
 
         return self._part(f"spread of {name or 'linear'}", fit)
 
@@ -312,19 +315,19 @@ class CellModel:
         return out
 
     @property
-    def _bounds(self) -> np.ndarray:
-        return self._part("bounds", lambda: _natural_bounds(self.job.values[self._sampled]))[0]
+    def _natural(self) -> tuple[np.ndarray, bool]:
+        return self._part("bounds", lambda: _natural_bounds(self.job.values[self._sampled]))
 
     def _restored(
         self, data: np.ndarray, mean: np.ndarray, std: Callable[[], np.ndarray], with_std: bool
     ) -> Moments:
         """A table with two values in each column has the deviations of coin tosses."""
-        units, (low, high) = self.job.units, self._bounds
+        units, (low, high) = self.job.units, self._natural[0]
         with np.errstate(over="ignore"):
             mean = units.restore(mean).clip(low, high)
         if not with_std:
             return Moments(mean, np.zeros(()))
-        if self._parts[f"{self._prefix}bounds"][1]:
+        if self._natural[1]:
             return Moments(mean, np.sqrt(mean - low) * np.sqrt(high - mean) * np.isnan(data))
         return Moments(mean, std() * units.spread)
 

@@ -12,6 +12,8 @@ _MEDIAN_SQUARE = 0.455  # of a standard normal
 _NEAR = 0.05
 _LEAST_VARIANCE = 1e-6
 _N_SIGNS = 5
+# Of the logarithms of the columns' levels.
+_LEVEL_VARIANCE = 0.25
 # One column's squared error counts for the others as at most this many times the mean one.
 _WORST_ERROR = 50
 
@@ -53,8 +55,13 @@ class Spread:
         ]
         return np.log(np.array(signs, np.float32)).T
 
-    def fitted(self, signs: np.ndarray, j: np.ndarray, errors: np.ndarray) -> "Spread":
-        """Fit a gamma regression to the errors of held-out cells in the columns j."""
+    def fitted(
+        self, signs: np.ndarray, j: np.ndarray, errors: np.ndarray, is_graded: np.ndarray
+    ) -> "Spread":
+        """Fit a gamma regression to the errors of held-out cells in the columns j.
+
+        An indicator is sure near its extremes, which says nothing of a column that `is_graded`.
+        """
         signs, p = signs.astype(float), len(self.levels)
         variances = np.exp(signs[:, 0])
         squares = (errors.astype(float) ** 2 + 1e-12) / variances
@@ -62,22 +69,20 @@ class Spread:
         cut = len(signs) // 200
         ranges = np.sort(signs, axis=0)[[cut, -1 - cut]]
         signs, slopes = signs.clip(*ranges) - centre, np.zeros(_N_SIGNS)
-        ridge = _SLOPE_PRIOR * np.diag(signs.var(axis=0) + 1e-6)
-        inverse = np.linalg.inv(signs.T @ signs + ridge)
+        used = is_graded[j] | ~is_graded[j].any()
+        design = signs[used] - signs[used].mean(axis=0)
+        ridge = _SLOPE_PRIOR * np.diag(design.var(axis=0) + 1e-6)
+        inverse = np.linalg.inv(design.T @ design + ridge)
         for step in range(_STEPS + 1):  # Fisher scoring
             ratios = squares / np.exp(signs @ slopes)
             levels = np.bincount(j, ratios, p) + _COLUMN_PRIOR * ratios.sum() / len(j)
             levels /= counts + _COLUMN_PRIOR
             ratios /= levels[j]
             if step < _STEPS:
-                slopes += _PACE * (inverse @ (signs.T @ (ratios - 1) - ridge @ slopes)).clip(-1, 1)
-        core = min(np.sqrt(np.median(ratios) / _MEDIAN_SQUARE), 1)
-        # Levels match totals, so that the variances of a row's holes add up to its squared error.
-        found, expected = squares * variances, np.exp(signs @ slopes) * variances
-        usual = np.minimum(found, _WORST_ERROR * expected.mean()).sum() / expected.sum()
-        totals = np.bincount(j, expected, p)
-        prior = _COLUMN_PRIOR * (totals + np.median(expected)) / (counts + 1)
-        levels = (np.bincount(j, found, p) + prior * usual) / (totals + prior)
+                score = design.T @ (ratios[used] - 1) - ridge @ slopes
+                slopes += _PACE * (inverse @ score).clip(-1, 1)
+        core = min(np.sqrt(np.median(ratios[used]) / _MEDIAN_SQUARE), 1)
+        levels = _levels(squares * variances, np.exp(signs @ slopes) * variances, j, counts)
         # The variance of a level that few cells have set widens the deviation.
         levels *= np.exp(-centre @ slopes) * (1 + 2 / (counts + _COLUMN_PRIOR))
         return replace(self, levels=levels, slopes=slopes, ranges=ranges, core=float(core))
@@ -89,3 +94,19 @@ class Spread:
         logs = signs[:, 0] + signs.clip(*self.ranges.astype(np.float32)) @ self.slopes.astype("f")
         out[holes] = np.sqrt(self.levels[j]) * np.exp(logs / 2)
         return out
+
+
+def _levels(
+    found: np.ndarray, expected: np.ndarray, j: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """Return each column's squared errors over their expected sum, as far as chance allows.
+
+    Matching sums lets the variances of a row's holes add up to its squared error. A ratio that
+    rests on a few cells, or on one large error, is drawn towards the table's.
+    """
+    found_sums, expected_sums = (np.bincount(j, x, len(counts)) + 1e-30 for x in (found, expected))
+    ratios, capped = found_sums / expected_sums, np.minimum(found, _WORST_ERROR * expected.mean())
+    noise = np.bincount(j, (found - ratios[j] * expected) ** 2, len(counts)) / found_sums**2
+    trust = _LEVEL_VARIANCE * counts / (_LEVEL_VARIANCE * counts + np.maximum(noise * counts, 2))
+    levels = (ratios * expected.sum() / capped.sum()) ** trust
+    return levels * capped.sum() / (levels[j] @ expected)

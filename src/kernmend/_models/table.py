@@ -139,6 +139,10 @@ class FittedTable:
         has_holes = np.isnan(self.prepared.coded).any() or "linear" in self.parts
         return self.cells.shares(is_refined) if has_holes else before
 
+    def core_share(self, is_refined: bool) -> float:
+        """The share of a deviation that fits the bulk of the errors: 1 if they are normal."""
+        return self.cells.core_share(is_refined) if self.panel is self.limits is None else 1.0
+
     def with_method(self, method: str) -> "FittedTable":
         """The forms of the model share their parts."""
         if method == self.options.method:

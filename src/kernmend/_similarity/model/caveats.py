@@ -1,6 +1,5 @@
 """Tell the user where the model had little to go on."""
 
-
 from kernmend._core.errors import DataWarning, warn
 from kernmend._similarity.model.estimate import ModelEstimate
 from kernmend._tables.coverage import Coverage

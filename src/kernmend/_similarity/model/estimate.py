@@ -32,9 +32,8 @@ from kernmend._tables.table import Table
 _CELLS_PER_BATCH, _BATCH_BYTES_PER_CELL = 2**21, 64
 # In a larger table each row is filled from itself alone, in time and memory that stay small.
 _MOST_REFINED_CELLS = 2**21
-# An error that few cells carry is mostly smaller than its mean, so it counts less: by this share
-# at most, and fading over this many cells.
-_MOST_DISCOUNT, _CELLS_TO_FADE = 0.6, 32
+# The heavy tails of single errors average out over about this many cells.
+_CELLS_TO_AVERAGE = 32
 
 
 class ModelEstimate:
@@ -214,15 +213,21 @@ class ModelEstimate:
         """Return the size of each row's private coordinate."""
         unit = np.maximum(std.max(axis=1), np.finfo(std.dtype).tiny)
         variances, record = np.square(std / unit[:, None]), self.record
+        model = self._view[0] if self._has_view else self._fitted
         if self._has_view and (sizes := self._view[1]) is not None and not sizes.is_binary:
             variances *= _shares_across(filled, record.is_centred)
         total, unit = variances.sum(axis=1, dtype=float), unit.astype(float)
         freedom = total**2 / np.maximum(np.einsum("ij,ij->i", variances, variances), 1e-30)
+        freedom = np.maximum(freedom, 1)
         if self._is_auto and record.diagonal is not None:
-            total *= 1 - _MOST_DISCOUNT * np.exp(-freedom / _CELLS_TO_FADE)
+            # Neighbours are ranked best by the median of a row's squared error. That is below the
+            # mean where few cells carry it (Wilson and Hilferty), and more so under heavy tails.
+            in_tails = 1 - model.core_share(self._is_refined) ** 2
+            total *= (1 - 2 / (9 * freedom)) ** 3
+            total *= 1 - in_tails * np.exp(-freedom / _CELLS_TO_AVERAGE)
         elif self.gamma and record.diagonal:
             # exp(-gamma s^2) is then the expectation of exp(-gamma |error|^2).
-            root, freedom = np.sqrt(self.gamma), np.maximum(freedom, 1)
+            root = np.sqrt(self.gamma)
             with np.errstate(over="ignore"):
                 exponent = np.log1p(2 * total * (root * unit) ** 2 / freedom) * freedom / 2
             return np.sqrt(exponent) / root

@@ -31,7 +31,7 @@ _FEWEST_SHARED = 6
 _MOST_EXACT_WORK = 2e11
 _LEAF, _TREES = 512, 4
 # A pair must differ by less than this share of what is expected,
-_MOST_GAP = 0.5
+_MOST_GAP = 0.9
 # and so that chance would give it to one row in this many.
 _ODDS = 100
 # A closer match of continuous cells is no more surprising than this one.
