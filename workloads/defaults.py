@@ -19,6 +19,19 @@ def factor_table(n: int, columns: int = 50, observed: float = 0.9) -> tuple[np.n
     return hide(full, observed, rng), full
 
 
+def real_valued_case(name: str, n: int = 10_000) -> tuple[np.ndarray, str]:
+    """Return (incomplete, metric) for timing calibration beyond binary data."""
+    if name == "factors rbf":
+        return factor_table(n)[0], "rbf"
+    metric, observed, dtype = {
+        "grey cosine": ("cosine", 0.9, np.float64),
+        "grey inner": ("inner", 0.7, np.float32),
+        "grey rbf": ("rbf", 0.7, np.float32),
+    }[name]
+    grey = (load("mnist")["pixels"][:n] / 255).astype(dtype)
+    return hide(grey, observed, np.random.default_rng(0)), metric
+
+
 def board() -> Iterator[tuple[str, np.ndarray, dict[str, Any], np.ndarray]]:
     """Yield (name, incomplete, arguments of `affinity`, true kernel): four cases of ten tables."""
     for name, full in _board_tables().items():

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from kernmend._core.conjugate_gradients import dot_columns
 from kernmend._core.linalg import team_matmul
 from kernmend._core.matrices.base import upper_grid
 from kernmend._core.memory import require_memory
@@ -62,13 +63,21 @@ class BoundPenalty:
         diagonal[box.pinned] = box.diagonal[box.pinned, 0]
         broken = np.flatnonzero((values < entries.lower) | (values > entries.upper))
         entries, values = entries.select(broken), values[broken]
-        plain = plan_repair(box, anchor, diagonal, entries, values, norm)
+        # Rows at a bound are often outliers, which hold little of the norm. This is their share
+        # where the columns are orthogonal, as they nearly are.
+        squares = (
+            np.einsum("ij,ij,j->i", factor, factor, dot_columns(factor, factor))
+            if broken.size
+            else diagonal
+        )
+        plan = partial(plan_repair, box, norm=norm, row_squares=squares.astype(float))
+        plain = plan(anchor, diagonal, entries, values)
         if box.rows_excluding_zero.size or self._upper_binds or not broken.size:
             return plain, None
         # With lower bounds alone, adding c c' mends them all and keeps the matrix PSD.
         column = _lifting_column(entries, np.maximum(entries.lower - values, 0), box.n)
         none = np.empty(0, np.intp)
-        lifted = plan_repair(box, None, diagonal + column**2, entries.select(none), none, norm)
+        lifted = plan(None, diagonal + column**2, entries.select(none), none)
         lifted = replace(lifted, error=math.hypot(lifted.error, column @ column / norm))
         return (lifted, column) if lifted.error < plain.error else (plain, None)
 

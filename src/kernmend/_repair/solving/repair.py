@@ -7,6 +7,7 @@ with an anchor, a feasible positive definite matrix, instead.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -66,27 +67,31 @@ def plan_repair(
     values: np.ndarray,
     norm: float,
     budget: float = 0.0,
+    row_squares: np.ndarray | None = None,
 ) -> Repair:
     """Plan for a PSD matrix of this diagonal and norm, whose violations are all among `entries`.
 
     A factorisation of an n x n matrix is spent where it can bring the error within `budget`.
+    `row_squares` are in proportion to the squared norms of its rows; by default, the diagonal is.
     """
+    squares = diagonal if row_squares is None else row_squares
+    plan = partial(_plan, box, anchor, diagonal, squares, norm)
     if not box.can_bind:
-        return _rescale(box, diagonal, diagonal, norm, may_grow=True)
+        return _rescale(box, diagonal, squares, diagonal, norm, may_grow=True)
     change = (entries.clip(values) - values) * (entries.copies - 1)
     size = diagonal
     if box.rows_excluding_zero.size:
         size = np.clip(diagonal, *box.diagonal.T) if anchor is None else anchor.diagonal
-    repair = _plan(box, anchor, diagonal, _dominant_diagonal(entries, np.abs(change), size), norm)
+    repair = plan(_dominant_diagonal(entries, np.abs(change), size))
     if repair.error > budget > 0 and size.all():
         root = np.sqrt(size)
         change /= root[entries.rows] * root[entries.columns]
-        squares = sum(
+        moved = sum(
             np.bincount(index, change**2, box.n) for index in (entries.rows, entries.columns)
         )
         for multiple in _ROW_NORMS:
-            added = multiple * np.sqrt(squares)
-            sharper = _plan(box, anchor, diagonal, added * size, norm)
+            added = multiple * np.sqrt(moved)
+            sharper = plan(added * size)
             if sharper.error > budget:
                 break
             if _dominates(added, entries, change):
@@ -104,11 +109,16 @@ def _dominates(diagonal: np.ndarray, entries: Entries, values: np.ndarray) -> bo
 
 
 def _plan(
-    box: Box, anchor: Anchor | None, diagonal: np.ndarray, added: np.ndarray, norm: float
+    box: Box,
+    anchor: Anchor | None,
+    diagonal: np.ndarray,
+    squares: np.ndarray,
+    norm: float,
+    added: np.ndarray,
 ) -> Repair:
     """`added` is the diagonal that keeps the clipped matrix PSD."""
     if not box.rows_excluding_zero.size:
-        return _rescale(box, diagonal, diagonal + added, norm, may_grow=False)
+        return _rescale(box, diagonal, squares, diagonal + added, norm, may_grow=False)
     target = np.clip(diagonal, *box.diagonal.T)
     deficit = np.maximum(diagonal - target, 0) + added
     if anchor is None:
@@ -132,13 +142,18 @@ def _dominant_diagonal(entries: Entries, violation: np.ndarray, size: np.ndarray
 
 
 def _rescale(
-    box: Box, diagonal: np.ndarray, needed: np.ndarray, norm: float, *, may_grow: bool
+    box: Box,
+    diagonal: np.ndarray,
+    squares: np.ndarray,
+    needed: np.ndarray,
+    norm: float,
+    *,
+    may_grow: bool,
 ) -> Repair:
     target = np.minimum(np.maximum(needed, box.diagonal[:, 0]), box.diagonal[:, 1])
     ratio = np.divide(target, needed, out=np.ones(box.n), where=needed > 0)
     scale = np.sqrt(np.minimum(ratio, 2.0 if may_grow else 1.0))
-    # A row's share of the squared norm is taken to be its share of the trace.
-    trace = np.add.reduce(diagonal)
-    scaling = 4 * np.add.reduce(diagonal * (1 - scale) ** 2) / trace if trace > 0 else 0.0
+    total = np.add.reduce(squares)
+    scaling = 4 * np.add.reduce(squares * (1 - scale) ** 2) / total if total > 0 else 0.0
     added = np.add.reduce((target - scale * scale * diagonal) ** 2)
     return Repair(scale, target, float(np.sqrt(scaling + added / max(norm * norm, added, 1e-300))))
