@@ -56,10 +56,12 @@ def regress_lines(
         raise ValueError("The widths must be padded")
     if width < packed(rank + 2) or mean_width <= rank or prior.shape[0] != packed(rank + 1):
         raise ValueError("The arrays must match the rank")
+    cdef const Py_ssize_t* listed = &indices[0] if indices.shape[0] else NULL
+    cdef const float* cells = &values[0] if values.shape[0] else NULL
     cdef float[:, ::1] scratch = np.empty((n_threads, BATCH * (width + 5 * mean_width)), "f")
     for first in prange(0, n, BATCH, nogil=True, schedule="dynamic", num_threads=n_threads):
         regress_batch(
-            &starts[first], min(<Py_ssize_t>BATCH, n - first), &indices[0], &values[0],
+            &starts[first], min(<Py_ssize_t>BATCH, n - first), listed, cells,
             &others[0, 0], width, &prior[0], &noise[first], &means[first, 0], mean_width,
             &moments[first, 0], &errors[first], rank, &scratch[threadid(), 0],
         )
