@@ -11,6 +11,7 @@ from kernmend._models.imputation.idw import impute_idw
 from kernmend._models.imputation.job import Imputer
 from kernmend._models.imputation.knn import Donors, estimate_from_neighbours
 from kernmend._models.imputation.pyramid import impute_pyramid
+from kernmend._models.refinement.kriging import SHARPNESS
 
 ImputerName = Literal[
     "auto", "kriging", "idw", "graph", "pyramid", "em", "knn", "mean", "mode", "zero"
@@ -19,7 +20,7 @@ _ON_GRAPHS = ("n_neighbors", "graphs")
 
 IMPUTERS = {
     "auto": Imputer(options=_ON_GRAPHS, compared=True),
-    "kriging": Imputer(options=_ON_GRAPHS, ways=("kriging", "local"), compared=True),
+    "kriging": Imputer(options=_ON_GRAPHS, ways=(*SHARPNESS, "local"), compared=True),
     "idw": Imputer(partial(in_groups, impute_idw), options=_ON_GRAPHS, compared=True),
     "graph": Imputer(estimate_on_graphs, options=_ON_GRAPHS),
     "pyramid": Imputer(partial(in_groups, impute_pyramid), options=_ON_GRAPHS),

@@ -8,13 +8,13 @@ import numpy as np
 
 from kernmend._core.progress import Progress
 from kernmend._core.tasks import TaskPool
-from kernmend._models.refinement.kriging import column_windows, kriged
+from kernmend._models.refinement.kriging import SHARPNESS, column_windows, kriged
 from kernmend._models.refinement.local import local_means
 from kernmend._models.refinement.trees import Trees
 from kernmend._models.refinement.windows import Window, windows
 
 # The ways to fill, in the order of their fills, and how many each gives.
-WAYS = {"kriging": 1, "local": 2, "trees": 2}
+WAYS = dict.fromkeys(SHARPNESS, 1) | {"local": 2, "trees": 2}
 _CELLS_PER_THREAD = 2000
 
 Fills = dict[str, np.ndarray]
@@ -40,19 +40,20 @@ class Candidates:
     ) -> Fills:
         """Return the fills of each way, stacked. `guide` is a fill of `data`."""
         holes, found = np.isnan(data), {way: np.array([guide] * WAYS[way]) for way in ways}
-        across = column_windows(guide, self.size) if "kriging" in ways else ()
+        across = column_windows(guide, self.size) if SHARPNESS.keys() & ways else ()
 
-        def fill_window(window: Window) -> None:
+        def fill_window(window: Window, way: str) -> None:
             rows, core = window.rows, window.core
-            if "kriging" in ways:
-                found["kriging"][0, core] = kriged(guide[rows], holes[rows], across)[: len(core)]
-            if "local" in ways:
-                found["local"][:, core] = local_means(data[core], guide[rows], same_rows=True)
+            if way == "local":
+                found[way][:, core] = local_means(data[core], guide[rows], same_rows=True)
+            else:
+                fill = kriged(guide[rows], holes[rows], SHARPNESS[way], across)
+                found[way][0, core] = fill[: len(core)]
 
         in_windows, in_columns = [], []
-        if set(ways) - {"trees"}:
-            parts = windows(guide, self.size)
-            in_windows = [partial(fill_window, w) for w in parts if holes[w.core].any()]
+        if kernels := [way for way in ways if way != "trees"]:
+            parts = [window for window in windows(guide, self.size) if holes[window.core].any()]
+            in_windows = [partial(fill_window, window, way) for way in kernels for window in parts]
         if "trees" in ways:
             trees = Trees.of(guide, ~holes, self.owners, most_tree_targets)
             fill = partial(trees.fill_target, guide=guide, wanted=holes, seeds=tree_seeds)

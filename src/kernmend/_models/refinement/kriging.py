@@ -17,8 +17,9 @@ from kernmend._core.matrices.base import mirror_upper
 from kernmend._models.refinement.windows import windows
 from kernmend._search.squares import typical_distance
 
-# K is exp(-sharpness d^2 / median d^2) + nugget I.
-_ROW_SHARPNESS, _ROW_NUGGET = 4.0, 0.15
+# K is exp(-sharpness d^2 / median d^2) + nugget I. Tables differ in how near a useful row is.
+SHARPNESS = {"wide kriging": 3.0, "near kriging": 12.0}
+_ROW_NUGGET = 0.1
 # C mixes the covariance with exp(-sharpness d / median d).
 _LINEAR_SHARE, _COLUMN_SHARPNESS, _COLUMN_NUGGET = 0.1, 1.5, 0.03
 # The earlier fill is a good start, so a rough solve is enough.
@@ -45,11 +46,13 @@ def column_windows(guide: np.ndarray, size: int) -> tuple[ColumnWindow, ...]:
     return tuple(found)
 
 
-def kriged(guide: np.ndarray, holes: np.ndarray, across: tuple[ColumnWindow, ...]) -> np.ndarray:
+def kriged(
+    guide: np.ndarray, holes: np.ndarray, sharpness: float, across: tuple[ColumnWindow, ...]
+) -> np.ndarray:
     """Move the holes of a fill to their mean given all its other cells."""
     level = guide.mean(axis=0)
     centred = guide - level
-    down = _row_precision(centred)[0]
+    down = _row_precision(centred, sharpness)[0]
     for window in across:
         scales = np.outer(down.diagonal(), window.precision.diagonal())
 
@@ -68,22 +71,22 @@ class RowKriging:
 
     rows: np.ndarray
     level: np.ndarray
-    width: float
+    rate: float
     coefficients: np.ndarray
     across: tuple[ColumnWindow, ...]
 
     @classmethod
-    def of(cls, filled: np.ndarray, size: int) -> "RowKriging":
+    def of(cls, filled: np.ndarray, sharpness: float, size: int) -> "RowKriging":
         level = filled.mean(axis=0)
         rows = filled[:size] - level
-        precision, width = _row_precision(rows)
-        return cls(rows, level, width, precision @ rows, column_windows(filled, size))
+        precision, rate = _row_precision(rows, sharpness)
+        return cls(rows, level, rate, precision @ rows, column_windows(filled, size))
 
     def fill(self, guide: np.ndarray, holes: np.ndarray) -> np.ndarray:
         centred = guide.astype(float) - self.level
         squares = np.sum(self.rows**2, axis=1) - 2 * centred @ self.rows.T
         squares += np.sum(centred**2, axis=1, keepdims=True)
-        expected = _row_kernel(squares / self.width) @ self.coefficients
+        expected = _decayed(squares, self.rate) @ self.coefficients
         residuals, out = (centred - expected).T, np.empty(guide.shape)
         for window in self.across:
             own, precision = window.columns, window.precision.astype(float)
@@ -134,15 +137,15 @@ def _relative(products: np.ndarray) -> tuple[np.ndarray, float]:
     return products, width
 
 
-def _row_kernel(relative_squares: np.ndarray) -> np.ndarray:
-    relative_squares *= -_ROW_SHARPNESS
+def _decayed(squares: np.ndarray, rate: float) -> np.ndarray:
+    squares *= -rate
     # The bound keeps subnormal numbers, which are slow, out of the products.
-    return np.exp(relative_squares.clip(-12, 0, out=relative_squares), out=relative_squares)
+    return np.exp(squares.clip(-12, 0, out=squares), out=squares)
 
 
-def _row_precision(centred: np.ndarray) -> tuple[np.ndarray, float]:
+def _row_precision(centred: np.ndarray, sharpness: float) -> tuple[np.ndarray, float]:
     squares, width = _relative(centred @ np.ascontiguousarray(centred.T))
-    return _inverse(_row_kernel(squares), _ROW_NUGGET), width
+    return _inverse(_decayed(squares, sharpness), _ROW_NUGGET), sharpness / width
 
 
 def _inverse(kernel: np.ndarray, nugget: float) -> np.ndarray:

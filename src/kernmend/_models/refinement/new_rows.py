@@ -6,8 +6,8 @@ import numpy as np
 
 from kernmend._core.tasks import TaskPool
 from kernmend._models.blending import blended
-from kernmend._models.refinement.kriging import RowKriging
-from kernmend._models.refinement.local import local_means
+from kernmend._models.refinement.kriging import SHARPNESS, RowKriging
+from kernmend._models.refinement.local import COUNTS, local_means
 from kernmend._models.refinement.rounds import Refined, tree_seeds
 from kernmend._models.refinement.trees import Trees
 from kernmend._tables.cells import row_chunks
@@ -22,7 +22,7 @@ class Reference:
 
     rows: np.ndarray
     weights: np.ndarray
-    kriging: RowKriging | None
+    krigings: tuple[RowKriging, ...]
     uses_local: bool
     trees: Trees | None
     seeds: np.ndarray
@@ -42,7 +42,7 @@ class Reference:
         return cls(
             rows,
             refined.weights,
-            RowKriging.of(rows, size) if "kriging" in ways else None,
+            tuple(RowKriging.of(rows, SHARPNESS[way], size) for way in ways if way in SHARPNESS),
             "local" in ways,
             Trees.of(rows, observed, owners) if "trees" in ways else None,
             tree_seeds(rows.size, rng),
@@ -52,27 +52,25 @@ class Reference:
         """Improve the `linear` fill of standardised rows, in two rounds."""
         holes, guide = np.isnan(data), linear
         tiles = row_chunks(len(data), len(self.rows), budget=_PAIRS_PER_TILE, least=16)
-        plain, local = [linear, np.where(holes, 0, data)], []
-        with TaskPool(n_threads if len(tiles) > 1 else 1) as pool:
-            for rows in tiles if self.uses_local else ():
-                pool.submit(local_means, data[rows], self.rows)
-            local += list(np.concatenate(pool.results(), axis=1)) if self.uses_local else []
-        for seeds in (self.seeds[:0], self.seeds):
-            kriged = guide.copy()
+        plain, n_threads = [linear, np.where(holes, 0, data)], n_threads if len(tiles) > 1 else 1
+        kriged = np.empty((len(self.krigings), *data.shape), np.float32)
+        local = np.empty((len(COUNTS) * self.uses_local, *data.shape), np.float32)
+
+        def fill_tile(rows: slice, guide: np.ndarray, is_first: bool) -> None:
+            for kriging, out in zip(self.krigings, kriged, strict=True):
+                out[rows] = kriging.fill(guide[rows], holes[rows])
+            if is_first and self.uses_local:
+                local[:, rows] = local_means(data[rows], self.rows)
+
+        for is_first in (True, False):
             # In the first round the guide stands in for the trees.
-            grown = np.array([guide, guide])
-
-            def krige(rows: slice, guide: np.ndarray = guide, out: np.ndarray = kriged) -> None:
-                assert self.kriging is not None
-                out[rows] = self.kriging.fill(guide[rows], holes[rows])
-
-            with TaskPool(n_threads if len(tiles) > 1 else 1) as pool:
-                for rows in tiles if self.kriging else ():
-                    pool.submit(krige, rows)
-                if self.trees and len(seeds):
+            grown = np.array([guide, guide] if self.trees else [])
+            with TaskPool(n_threads) as pool:
+                for rows in tiles:
+                    pool.submit(fill_tile, rows, guide, is_first)
+                if self.trees and not is_first:
                     for k in range(len(self.trees.targets)):
-                        pool.submit(self.trees.fill_target, k, guide, holes, seeds, grown)
+                        pool.submit(self.trees.fill_target, k, guide, holes, self.seeds, grown)
                 pool.results()
-            fills = [*plain, *[kriged] * bool(self.kriging), *local, *(grown if self.trees else ())]
-            guide = np.where(holes, blended(self.weights, fills), data)
+            guide = np.where(holes, blended(self.weights, [*plain, *kriged, *local, *grown]), data)
         return guide

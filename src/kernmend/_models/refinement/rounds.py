@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernmend._core.progress import Progress
-from kernmend._models.blending import blended, column_weights, least_loss
+from kernmend._models.blending import blend_weights, blended, column_weights, least_loss
 from kernmend._models.refinement.candidates import WAYS, Candidates, Fills
 from kernmend._search.neighbours import similar_groups
 from kernmend._tables.holdout import Holdout
@@ -19,9 +19,9 @@ from kernmend._tables.holdout import Holdout
 _WORTHWHILE_GAIN, _GAIN_TO_GO_ON = 0.01, 0.05
 # Fitting the weights removes about this many cells' error by chance.
 _CELLS_BY_CHANCE = 3
-_LEAST_WEIGHT, _MOST_ROUNDS = 0.04, 4
+_LEAST_WEIGHT, _MOST_ROUNDS = 0.03, 4
 # A small table can afford more trees.
-_TREES, _CELLS_FOR_TREES, _FEWEST_TREES, _MOST_TREES = 24, 50_000, 8, 48
+_TREES, _CELLS_FOR_TREES, _FEWEST_TREES, _MOST_TREES = 32, 50_000, 12, 64
 _FEWEST_TREE_ROWS = 50
 # On a large table the ways are first tried on this many cells, in groups of similar rows.
 _PROBED_CELLS, _PROBED_GROUP, _FEWEST_ROWS_TO_PROBE, _PROBES_PER_ROUND = 25_000, 500, 2000, 6
@@ -86,15 +86,16 @@ def refine(
         loss = least_loss(errors)
         if not _gains(linear_loss, loss, len(errors)):
             return None
+        if idle := _idle(errors, ways):
+            ways = [way for way in ways if way not in idle]
+            fills = [{way: own[way] for way in ("linear", *ways)} for own in fills]
+            errors = _errors(folds, fills)
         weights = column_weights(errors, columns, candidates.owners)
         guides = [
             _completed(t, blended(weights, _flat(f))) for t, f in zip(tables, fills, strict=True)
         ]
         if loss > (1 - _GAIN_TO_GO_ON) * previous or not set(ways) - {"trees"}:
             break
-    if "trees" in ways and weights[-WAYS["trees"] :].sum(axis=0).mean() < _LEAST_WEIGHT:
-        ways.remove("trees")
-        weights = column_weights(errors[:, : -WAYS["trees"]], columns, candidates.owners)
     guesses = np.concatenate(list(map(Holdout.guesses, folds, guides)))
     del fills, tables, linear
     progress.reach(0.55)
@@ -135,6 +136,14 @@ def _promising(
         gains = _gains(least_loss(kernels[grown]), least_loss(every[grown]), grown.sum())
         kept |= {"trees"} if gains else set()
     return [way for way in ways if way in kept]
+
+
+def _idle(errors: np.ndarray, ways: list[str]) -> list[str]:
+    """Return the dear ways that earn too little weight to be run again."""
+    weights = blend_weights(errors.astype(float), np.zeros(len(errors)))
+    starts = np.cumsum([2, *(WAYS[way] for way in ways)])[:-1]
+    shares = zip(ways, np.add.reduceat(weights, starts), strict=True)
+    return [way for way, share in shares if way != "local" and share < _LEAST_WEIGHT]
 
 
 def _gains(before: float, after: float, n_cells: int) -> bool:
