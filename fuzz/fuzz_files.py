@@ -30,7 +30,8 @@ from scipy import sparse
 from kernmend import DataWarning
 from kernmend._tables.table import as_table
 from kernmend.io import ReadOptions, read_matrix, read_table
-from kernmend.io.output import filled_output, table_output
+from kernmend.io.filling import filled_output
+from kernmend.io.output import table_output
 from kernmend.io.writing import write
 
 TIME_CAP = 10  # seconds of processor time for one case

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kernmend.io import ReadOptions, read_table
-from kernmend.io.output import filled_output
+from kernmend.io.filling import filled_output
 
 ROWS = 16
 

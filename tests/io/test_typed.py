@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from kernmend._tables.table import as_table
 from kernmend.io import ReadOptions, from_long, read_table
-from kernmend.io.output import filled_output
+from kernmend.io.filling import filled_output
 from kernmend.io.writing import write
 
 KEPT = ReadOptions(keep_cells=True)

@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import signal
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.replace(temporary, target)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a private folder, which is removed however the work ends."""
+    with _unwinding_on_sigterm(), tempfile.TemporaryDirectory(prefix="kernmend-") as folder:
+        yield Path(folder)
 
 
 @contextmanager

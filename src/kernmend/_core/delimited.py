@@ -6,8 +6,6 @@ from typing import IO
 
 import numpy as np
 
-from kernmend._core.errors import DataWarning, warn
-
 # A spreadsheet does no harm to a signed number, however it is spelled, or to signs alone.
 _HARMLESS = r"(?:[+-]*|(?:[^\w=+*/^&|!@<>-]|\d)+(?:e[+-]?\d+)?%?|inf|infinity|nan)\s*$"
 # Text that only looks escaped gets another apostrophe, so that reading can always take one off.
@@ -34,20 +32,11 @@ def write_delimited(
     escape_formulas: bool,
     spell_rows: Callable[[np.ndarray, str], list[str]] = _spell_rows,
     asides: Mapping[int, Rows] | None = None,
-    warns: bool = True,
 ) -> None:
     """Write UTF-8. A panel holds some rows as text columns and 2-D blocks, from left to right.
 
     `asides` are rows such as titles and totals, by how many of the table's lines precede them.
-    `warns` is for a caller whose user may not have chosen to leave formulas as they are.
     """
-    formulas = [name for name in names or () if _is_formula(name) and name[0] != "'"]
-    if formulas and warns and not escape_formulas:
-        warn(
-            f"A spreadsheet that opens this text will take the label {formulas[0][:40]!r} for a "
-            "formula. Pass escape_formulas=True to put an apostrophe in front of such labels",
-            DataWarning,
-        )
     needs_quotes = re.compile(f'["\r\n{delimiter}]').search
 
     def quoted(cells: Sequence[str]) -> Sequence[str]:

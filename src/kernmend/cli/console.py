@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Collection
+from contextlib import ExitStack
 
 _KEYWORD = re.compile(r"""`?\b([a-z_]+)=(?:'([\w.]+)'|"([\w.]+)"|([\w.+-]*\w))`?""")
 
@@ -13,6 +14,7 @@ class Console:
     def __init__(self, flags: Collection[str] = (), quiet: bool = False) -> None:
         self._flags, self.quiet = flags, quiet
         self._held: list[str] = []
+        self.cleanup = ExitStack()  # closed when the command ends
 
     def hold(self, message: str) -> None:
         """Keep a remark until the next one, so that bad input gives a single line."""

@@ -60,7 +60,7 @@ def _run(arguments: dict[str, Any], console: Console) -> int:
             shown.add(str(message))
             console.warning(str(message))
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), console.cleanup:
         warnings.showwarning = show
         for category in (ConvergenceWarning, DataWarning):
             warnings.simplefilter("default", category)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernmend._tables.kinds import Column, TypedTable
+from kernmend._tables.kinds import Column, TypedTable, as_typed_table
 from kernmend.io.dataset import Dataset, TextColumn, find_column
 from kernmend.io.dates import ISO, parse_date
 from kernmend.io.typed import DIGIT_DATES, ColumnType, without_holes
@@ -27,8 +27,12 @@ class Framing:
     names: list[Any] | None = None
     blanks: tuple[str, ...] = ()
 
-    def frame(self, table: Dataset) -> pd.DataFrame:
-        frame = pd.DataFrame(table.frame_as(self.types), copy=False)
+    def frame(self, table: Dataset, rows: Any = None) -> pd.DataFrame:
+        """`rows` say where those of a long file stand in it."""
+        types = dict.fromkeys(self.types, ColumnType("real")) if self._is_plain else self.types
+        frame = pd.DataFrame(table.frame_as(types), copy=False)
+        if rows is not None and table.id_column is None:
+            frame.index = rows
         if self.has_dates and (dates := table.row_dates()) is not None:
             frame.index = dates
         if table.id_column is not None:
@@ -36,6 +40,23 @@ class Framing:
         if self.names is not None:
             frame.columns = self.names
         return frame.assign(**dict.fromkeys(self.blanks, np.nan)) if self.blanks else frame
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether all can be floats: pandas takes a millisecond for each column of integers."""
+        return all(held.kind in ("real", "whole") for held in self.types.values())
+
+    def to_fit(self, frame: pd.DataFrame, check_input: bool) -> Any:
+        """Return the frame as the library takes it, with its columns of whole numbers marked."""
+        are_whole = [held.kind == "whole" for held in self.types.values()]
+        if not (self._is_plain and any(are_whole)):
+            return frame
+        typed = as_typed_table(frame, drop_empty=True, check_input=check_input)
+        columns = (
+            replace(column, kind="integer") if is_whole and not column.is_empty else column
+            for column, is_whole in zip(typed.columns, are_whole, strict=True)
+        )
+        return replace(typed, columns=tuple(columns))
 
 
 def find_label(wanted: str, labels: Any) -> Any:

@@ -1,21 +1,33 @@
 """`kernmend impute`."""
 
+import re
+import warnings
 from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from decimal import Decimal
-from inspect import signature
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import kernmend as km
+from kernmend._core.progress import progress_bar
 from kernmend.cli.console import Console
 from kernmend.cli.framing import find_label
 from kernmend.cli.job import Job
-from kernmend.cli.models import describe, fit_options, load_model, read_like, read_to_fit
+from kernmend.cli.long_tables import Fill, LongTable
+from kernmend.cli.models import describe, fit_model, fit_options, load_model, read_like, read_to_fit
 from kernmend.io import Dataset
-from kernmend.io.output import Output, columns_output, filled_output
+from kernmend.io.filling import Filling
+from kernmend.io.output import Output, columns_output
 from kernmend.io.wording import counted, listing, quote
+from kernmend.io.writing import takes_blocks
+
+_OF_OTHER_METHODS = ("method", "standardize", "n_neighbors", "row_graph", "column_graph")
+# A table, its frame, and that with its holes filled or else their deviations
+Block = tuple[Dataset, pd.DataFrame, pd.DataFrame]
 
 
 def impute(arguments: dict[str, Any], console: Console) -> None:
@@ -23,37 +35,77 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     wants_std = arguments.pop("result", "filled") == "std"
     wanted = arguments.pop("fill", None)
     job = Job(arguments, console, fills=not wants_std)
-    is_exact, is_new = job.options.get("full_precision", False), "model" in job.options
+    options, is_new = job.options, "model" in job.options
+    is_exact, may_sample = options.get("full_precision", False), takes_blocks(job.format)
+    if options.get("method") == "auto":
+        del options["method"]
+    is_modelled = options.keys().isdisjoint(_OF_OTHER_METHODS)
     if is_new:
         model = load_model(job, allowed=["full_precision", "implicit"])
-        table, framing = read_like(job, model)
+        table, framing = read_like(job, model, may_sample)
     else:
-        model, (table, framing) = None, read_to_fit(job)
+        model, (table, framing) = None, read_to_fit(job, may_sample and is_modelled)
     job.expect_table(table)
-    frame = framing.frame(table)
+    frame, width = framing.frame(table, job.sampled_rows), len(framing.types)
+    long = job.long_file and LongTable(job.long_file, table, framing)
     asked = {"columns": _chosen(wanted, frame, model), "return_std": wants_std}
-    if model is None:
-        options = fit_options(job, table, framing, frame)
-        if options.get("method") == "auto":
-            del options["method"]
-        if options.keys() <= signature(km.fit).parameters.keys():
-            model = km.fit(frame, **options)
-    if model is None:
-        result = km.impute(frame, **asked, **options)
+    if model is None and is_modelled:
+        model = fit_model(job, table, framing, frame, long)
+    options = (
+        fit_options(job, table, framing, frame) if model is None else vars(model._fitted.options)
+    )
+
+    def fill(rows: pd.DataFrame) -> pd.DataFrame:
+        if model is None:
+            result = km.impute(framing.to_fit(rows, job.reading.check_input), **asked, **options)
+        else:
+            result = model.impute(rows if is_new or long else None, **asked)
+        return (result[1] if wants_std else result).iloc[:, :width]
+
+    blocks: Iterable[Block]
+    if long and model:
+        blocks = _filled_blocks(job, long, model, fill)
+        console.cleanup.enter_context(closing(blocks))
     else:
-        result = model.impute(frame if is_new else None, **asked)
-        describe(model, console)
-        options = vars(model._fitted.options)
-    width = len(framing.types)
+        blocks = [(table, frame, fill(frame))]
     if wants_std:
-        job.write(_frame_beside_labels(table, result[1].iloc[:, :width]))
-        return
-    decimals = None if is_exact else _decimals_of_bounds(options)
-    before, after = frame.iloc[:, :width], result.iloc[:, :width]
-    job.write(filled_output(table, framing.types, before, after, decimals))
-    holes = dict(zip(framing.types, after.isna().to_numpy().sum(axis=0).tolist(), strict=True))
-    n_filled = int(before.isna().to_numpy().sum()) - sum(holes.values())
-    console.say(_summary(table, n_filled, before.size, _count_holes_left(table, holes)))
+        _write(job, table, (_frame_beside_labels(block, std) for block, _, std in blocks))
+        tally = None
+    else:
+        decimals = None if is_exact else _decimals_of_bounds(options)
+        filling = Filling(table, framing.types, frame.iloc[:, :width], decimals)
+        tally = _Tally(list(framing.types))
+        _write(job, table, (filling.output(*tally.counted(*block)) for block in blocks))
+    if model is not None:
+        describe(model, console)
+    if tally is not None:
+        console.say(tally.summary(table.names()))
+
+
+def _filled_blocks(
+    job: Job, long: LongTable, model: km.TableModel, fill: Fill
+) -> Generator[Block, None, None]:
+    """Fill a long file under one progress bar, and give each kind of warning once."""
+    job.show_progress()
+    model._fitted.resources, kinds = model._fitted.resources.quiet(), set()
+
+    def fill_block(rows: pd.DataFrame) -> pd.DataFrame:
+        with warnings.catch_warnings(record=True) as caught:
+            filled = fill(rows)
+        for warning in caught:
+            if (kind := re.sub(r"[\d,]|s\b", "", str(warning.message))[:20]) not in kinds:
+                kinds.add(kind)
+                warnings.warn(f"In one block of rows: {warning.message}", warning.category, 1)
+        progress.advance(len(rows) / long.file.n_rows)
+        return filled
+
+    with progress_bar("filling", job.options["progress"]) as progress, job.naming_file():
+        yield from long.filled(model, fill_block)
+
+
+def _write(job: Job, table: Dataset, outputs: Iterator[Output]) -> None:
+    first = next(outputs)
+    job.write(replace(first, more=outputs, n_more=job.n_rows(table) - first.shape[0]))
 
 
 def _chosen(wanted: list[str] | None, frame: pd.DataFrame, model: km.TableModel | None) -> Any:
@@ -75,21 +127,31 @@ def _decimals_of_bounds(options: dict[str, Any]) -> int:
     return max((-int(Decimal(repr(x)).as_tuple().exponent) for x in fractions), default=0)
 
 
-def _count_holes_left(table: Dataset, in_frame: dict[int, int]) -> Counter[int]:
-    """Count them by position. A row label such as NA is no hole, but an empty one is."""
-    counts = dict(zip(table.data_positions(), np.isnan(table.values).sum(axis=0), strict=True))
-    others = [column for column in table.text_columns if column.position not in in_frame]
-    counts |= {column.position: column.text().count("") for column in others}
-    return +Counter({j: int(count) for j, count in (counts | in_frame).items()})
+class _Tally:
+    """Counts the fills, and the holes that are left in each of the file's columns."""
 
+    def __init__(self, positions: list[int]) -> None:
+        self._positions, self._n_filled, self._n_cells, self._left = positions, 0, 0, Counter[int]()
 
-def _summary(table: Dataset, n_filled: int, n_cells: int, left: Counter[int]) -> str:
-    names = table.names()
-    where = listing([quote(names[j]) if names[j] else j + 1 for j in sorted(left)])
-    return (
-        f"Filled {counted(n_filled, 'cell')} ({n_filled / n_cells:.1%}); "
-        f"{counted(left.total(), 'hole')} left{f' in {where}' if left else ''}"
-    )
+    def counted(self, table: Dataset, before: pd.DataFrame, after: pd.DataFrame) -> Block:
+        """A row label such as NA is no hole, but an empty one is."""
+        holes = after.isna().to_numpy().sum(axis=0).tolist()
+        left = dict(
+            zip(table.data_positions(), np.isnan(table.values).sum(0).tolist(), strict=True)
+        )
+        others = [column for column in table.text_columns if column.position not in self._positions]
+        left |= {column.position: column.text().count("") for column in others}
+        self._left += Counter(left | dict(zip(self._positions, holes, strict=True)))
+        self._n_filled += int(before.iloc[:, : len(holes)].isna().to_numpy().sum()) - sum(holes)
+        self._n_cells += after.size
+        return table, before, after
+
+    def summary(self, names: list[str]) -> str:
+        where = listing([quote(names[j]) if names[j] else j + 1 for j in sorted(self._left)])
+        return (
+            f"Filled {counted(self._n_filled, 'cell')} ({self._n_filled / self._n_cells:.1%}); "
+            f"{counted(self._left.total(), 'hole')} left{f' in {where}' if self._left else ''}"
+        )
 
 
 def _frame_beside_labels(table: Dataset, numbers: pd.DataFrame) -> Output:

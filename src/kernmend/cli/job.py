@@ -5,20 +5,26 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from kernmend._core.atomic import scratch_folder
+from kernmend._models.sampling import sampled_rows
 from kernmend._tables.kinds import as_typed_table
 from kernmend._tables.table import as_table
 from kernmend.cli.console import Console
 from kernmend.cli.destinations import Picture, check_destination
-from kernmend.io import Dataset, ReadOptions, read_matrix, read_table
+from kernmend.io import Dataset, ReadOptions, read_matrix
 from kernmend.io.dataset import TextColumn
 from kernmend.io.libsvm import libsvm_labels
+from kernmend.io.long_files import open_long
 from kernmend.io.output import Output, table_output
-from kernmend.io.reading import display_name
+from kernmend.io.pieces import LongFile
+from kernmend.io.reading import display_name, read_source
+from kernmend.io.source import as_source
 from kernmend.io.typed import ColumnType
 from kernmend.io.wording import listing, quote
 from kernmend.io.writing import LIBSVM_SUFFIXES, check_room, holds_all_of, output_format, write
@@ -45,6 +51,8 @@ class Job:
             raise ValueError("name a FILE, or pipe a table to standard input")
         self.reading = replace(_pop_read_options(arguments), keep_cells=fills)
         self.types: dict[int, ColumnType] = {}  # of the last table that was read with its text
+        self.long_file: LongFile | None = None  # if the last table is a sample of one
+        self.sampled_rows: np.ndarray | None = None
         # Refuse now what would otherwise fail after the computation.
         self.output = arguments.pop("output", None)
         self.format = output_format(self.output)
@@ -55,18 +63,39 @@ class Job:
         self.picture = Picture(arguments.pop("plot")) if "plot" in arguments else None
 
     def read_table(
-        self, path: str | None = None, *, with_text: bool = False, like: Dataset | None = None
+        self,
+        path: str | None = None,
+        *,
+        with_text: bool = False,
+        like: Dataset | None = None,
+        may_sample: bool = False,
     ) -> Dataset:
         """Read a data table, by default the main input. `with_text` is for its `frame()`."""
         path = path or self._file or "-"
-        table = read_table(path, replace(self.reading, allow_text_only=with_text, like=like))
-        if with_text:
-            with self.naming_file(path):
+        reading = replace(self.reading, allow_text_only=with_text, like=like)
+        with self.naming_file(path):
+            source = as_source(path, self._scratch_folder if may_sample else None)
+            self.long_file = file = open_long(source, reading) if may_sample else None
+            if file is None:
+                table = read_source(source, reading)
+            else:
+                rng = np.random.default_rng(self.options.get("random_state", 0))
+                table, self.sampled_rows = file.sample(
+                    sampled_rows(file.n_rows, file.n_columns, rng)
+                )
+            if with_text:
                 self.types = table.column_types()
-            table.notes += _describe_types(table, self.types)
+                table.notes += _describe_types(table, self.types)
         if sparse.issparse(table.values):
             table.implicit = self.options.setdefault("implicit", table.implicit)
-        return self._described(path, table, self._keeps_all_of(table))
+        return self._described(path, table, self._keeps_all_of(table), self.n_rows(table))
+
+    def _scratch_folder(self) -> Path:
+        return self.console.cleanup.enter_context(scratch_folder())
+
+    def n_rows(self, table: Dataset) -> int:
+        """Count the rows of the file that the last table was read from."""
+        return table.values.shape[0] if self.long_file is None else self.long_file.n_rows
 
     @contextmanager
     def naming_file(self, path: str | None = None) -> Iterator[None]:
@@ -86,9 +115,11 @@ class Job:
             return self.format == ".npy" and not sparse.issparse(table.values)
         return holds_all_of(self.format, table.original.format)
 
-    def read_dense_table(self, *, with_text: bool = False, like: Dataset | None = None) -> Dataset:
+    def read_dense_table(
+        self, *, with_text: bool = False, like: Dataset | None = None, may_sample: bool = False
+    ) -> Dataset:
         """Read the main input, and fill in the absent cells of a sparse file."""
-        table = self.read_table(with_text=with_text, like=like)
+        table = self.read_table(with_text=with_text, like=like, may_sample=may_sample)
         self.options.pop("implicit", None)
         if sparse.issparse(table.values):
             table.values = as_table(table.values, implicit=table.implicit, check_input=False).values
@@ -155,7 +186,7 @@ class Job:
     def expect_table(self, table: Dataset) -> None:
         """The same for a result in the layout of the input."""
         n_rows, n_columns = table.values.shape
-        self.expect(n_rows, n_columns + len(table.text_columns))
+        self.expect(self.n_rows(table), n_columns + len(table.text_columns))
         if self.format in LIBSVM_SUFFIXES and table.libsvm is None:
             libsvm_labels(table_output(table, table.values).panel(0, n_rows), n_rows)
 
@@ -177,11 +208,13 @@ class Job:
                 "name another file with -o"
             )
 
-    def _described(self, path: str, dataset: Dataset, may_replace: bool = False) -> Dataset:
+    def _described(
+        self, path: str, dataset: Dataset, may_replace: bool = False, n_rows: int = 0
+    ) -> Dataset:
         if not may_replace:
             self.protect(path)
-        n_rows, n_columns = dataset.values.shape
-        facts = [f"{n_rows:,} x {n_columns:,}", *dataset.notes]
+        height, width = dataset.values.shape
+        facts = [f"{n_rows or height:,} x {width:,}", *dataset.notes]
         self.console.hold(f"Read {display_name(path)}: {'; '.join(facts)}")
         return dataset
 

@@ -13,6 +13,7 @@ from kernmend._models.report import report_columns, structure_summary
 from kernmend.cli.console import Console
 from kernmend.cli.framing import Framing, find_label, framing_like, stand_in
 from kernmend.cli.job import Job
+from kernmend.cli.long_tables import LongTable
 from kernmend.io import Dataset
 from kernmend.io.output import Part, columns_output
 from kernmend.io.typed import ColumnType
@@ -54,9 +55,26 @@ def _as_part(cells: Any) -> Part:
 
 
 def _fitted(job: Job) -> km.TableModel:
-    table, framing = read_to_fit(job)
-    frame = framing.frame(table)
-    return km.fit(frame, **fit_options(job, table, framing, frame))
+    table, framing = read_to_fit(job, may_sample=True)
+    long = job.long_file and LongTable(job.long_file, table, framing)
+    return fit_model(job, table, framing, framing.frame(table, job.sampled_rows), long)
+
+
+def fit_model(
+    job: Job, table: Dataset, framing: Framing, frame: pd.DataFrame, long: LongTable | None
+) -> km.TableModel:
+    """Fit the frame of a table, or a sample of a `long` one."""
+    options = fit_options(job, table, framing, frame)
+
+    def fit(rows: pd.DataFrame) -> km.TableModel:
+        return km.fit(framing.to_fit(rows, job.reading.check_input), **options)
+
+    if long is None:
+        return fit(frame)
+    with job.naming_file():
+        model = long.fit(fit, frame, options)
+    job.console.hold(f"Fitted on a sample of {model._fitted.typed.table.shape[0]:,} rows")
+    return model
 
 
 def describe(model: km.TableModel, console: Console) -> None:
@@ -83,17 +101,17 @@ def load_model(job: Job, allowed: Collection[str] = ()) -> km.TableModel:
     return model
 
 
-def read_like(job: Job, model: km.TableModel) -> tuple[Dataset, Framing]:
+def read_like(job: Job, model: km.TableModel, may_sample: bool = False) -> tuple[Dataset, Framing]:
     """Read the main input as new rows of a model."""
     fitted = model._fitted.dense.typed
-    table = job.read_dense_table(with_text=True, like=stand_in(fitted))
+    table = job.read_dense_table(with_text=True, like=stand_in(fitted), may_sample=may_sample)
     with job.naming_file():
         return table, framing_like(fitted, table, job.types)
 
 
-def read_to_fit(job: Job) -> tuple[Dataset, Framing]:
+def read_to_fit(job: Job, may_sample: bool) -> tuple[Dataset, Framing]:
     """Read the main input, and the graphs that go with it."""
-    table = job.read_dense_table(with_text=True)
+    table = job.read_dense_table(with_text=True, may_sample=may_sample)
     options, types = job.options, job.types
     job.load_graphs()
     if options.pop("full_precision", False):
@@ -120,8 +138,9 @@ def fit_options(job: Job, table: Dataset, framing: Framing, frame: pd.DataFrame)
         options["discrete"] = True
     else:
         named = frame.columns.isin([find_label(name, frame.columns) for name in wanted])
-        may_guess = [j not in table.hints.quantities for j in framing.types]
-        if (discrete := named | (may_guess & _mark_codes(frame))).any():
+        stated = table.hints.quantities
+        are_whole = [held.kind == "whole" and j not in stated for j, held in framing.types.items()]
+        if (discrete := named | _mark_codes(frame, np.array(are_whole))).any():
             options["discrete"] = discrete.tolist()
     return options
 
@@ -143,14 +162,14 @@ def _bounds(given: list[tuple[str, float]], frame: pd.DataFrame) -> float | dict
     return dict.fromkeys(numeric, dict(given)[""]) | named if named else dict(given)[""]
 
 
-def _mark_codes(frame: pd.DataFrame) -> np.ndarray:
+def _mark_codes(frame: pd.DataFrame, are_whole: np.ndarray) -> np.ndarray:
     """Mark long whole numbers of one length that recur, as postcodes do under any name.
 
     If they are quantities after all, a fill that the column already has does little harm.
     """
     marks = np.zeros(frame.shape[1], bool)
-    for k in np.flatnonzero([isinstance(dtype, pd.Int64Dtype) for dtype in frame.dtypes]):
-        cells = frame.iloc[:, k].array.to_numpy(float, na_value=np.nan)
+    values = frame.iloc[:, are_whole].to_numpy(float, na_value=np.nan)
+    for k, cells in zip(np.flatnonzero(are_whole), values.T, strict=True):
         seen = cells[~np.isnan(cells)]
         if 0 < len(seen) < len(cells) and seen.min() >= _SHORTEST_CODE:
             is_even = len(f"{seen.min():.0f}") == len(f"{seen.max():.0f}")

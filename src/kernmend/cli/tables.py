@@ -14,11 +14,11 @@ from kernmend.cli.job import Job
 from kernmend.cli.parser import library_default
 from kernmend.io import Dataset
 from kernmend.io.dataset import TextColumn, find_column
+from kernmend.io.filling import filled_output
 from kernmend.io.output import (
     Output,
     columns_output,
     edges_output,
-    filled_output,
     matrix_output,
     neighbors_output,
     table_output,

@@ -86,7 +86,7 @@ def write_parquet(path: Path, output: Output) -> None:
     with pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
         writer.write_table(first)
         for table in tables:
-            writer.write_table(table)
+            writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
 
 
 def write_npy(path: Path, output: Output) -> None:
@@ -96,7 +96,7 @@ def write_npy(path: Path, output: Output) -> None:
             values = numbers_of(parts)
             if stream.tell() == 0:
                 header = np.lib.format.header_data_from_array_1_0(values)
-                header["shape"] = (output.shape[0], values.shape[1])
+                header["shape"] = (output.shape[0] + output.n_more, values.shape[1])
                 np.lib.format.write_array_header_1_0(stream, header)
             stream.write(values.tobytes())
 

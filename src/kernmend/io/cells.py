@@ -28,6 +28,8 @@ class Cells:
     def spelled(self) -> list[str]:
         """Return the cells as text, with "" for a null."""
         text: Any = self.typed if self.text is None else self.text
+        if text.type == TEXT and not text.null_count:
+            return text.to_numpy(zero_copy_only=False).tolist()
         if pa.types.is_boolean(text.type):
             text = pc.if_else(text, "True", "False")
         elif pa.types.is_floating(text.type):

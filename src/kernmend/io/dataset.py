@@ -130,6 +130,19 @@ class Dataset:
         """The row labels as text, or None if the file has none."""
         return None if self.id_column is None else self.id_column.text()
 
+    def with_rows(
+        self,
+        values: np.ndarray,
+        text_columns: list[TextColumn],
+        lines: np.ndarray,
+        original: Original | None,
+    ) -> "Dataset":
+        """Return other rows of the same file, whose columns have the same roles."""
+        label = self.id_column and self.id_column.position
+        id_column = next((column for column in text_columns if column.position == label), None)
+        rows = {"values": values, "text_columns": text_columns, "id_column": id_column}
+        return replace(self, **rows, lines=lines, original=original)  # type: ignore[arg-type]
+
     def all_names(self, numeric_names: list[str]) -> list[str]:
         """Return these names with those of the text columns in their places."""
         names = list(numeric_names)
@@ -230,7 +243,7 @@ class Dataset:
 
     def _place(self, position: int) -> Place:
         def place(row: int) -> str:
-            line = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+            line = f"{self.hints.line_word} {row + 1 if self.lines is None else self.lines[row]}"
             name = self.names()[position]
             return f"{line}, column {position + 1}" + (f" ({quote(name)})" if name else "")
 

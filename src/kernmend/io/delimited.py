@@ -6,8 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
-from typing import NamedTuple
+from functools import partial
+from itertools import chain, islice
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,24 +31,38 @@ _MAX_LINE = 64 * MAX_COLUMNS
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
 
 
+class Dialect(NamedTuple):
+    """How text is split, after `skipped` lines."""
+
+    encoding: str
+    delimiter: str
+    skipped: int
+
+
 def read_delimited(utf8: bytes, options: ReadOptions, notes: list[str]) -> Grid:
     """Return the cells of CSV-like text. The delimiter that was assumed goes into `notes`."""
+    check_limit(max(utf8.count(b"\n"), utf8.count(b"\r")), MAX_ROWS, "lines")
+    _, delimiter, skipped = find_dialect(utf8, "utf-8", options, notes)
+    check_text_size(utf8, delimiter)
+    rows = split_rows(lines_in(utf8, skipped), delimiter, skipped)
+    grid = build_grid(rows, options, MAX_TEXT_CELLS)
+    grid.delimiter = delimiter
+    return grid
+
+
+def find_dialect(utf8: bytes, encoding: str, options: ReadOptions, notes: list[str]) -> Dialect:
+    """Look at the start of a text, which came in this `encoding`."""
     if 20 * len(_CONTROL_CHARACTER.findall(start := utf8[:4096])) > len(start):
         raise ValueError("the file is neither text nor .xlsx, Parquet, .npy or .npz")
-    check_limit(max(utf8.count(b"\n"), utf8.count(b"\r")), MAX_ROWS, "lines")
     skipped = options.skip_rows or 0
-    hint = _EXCEL_HINT.match(next(_lines(utf8, skipped), ""))
+    hint = _EXCEL_HINT.match(next(lines_in(utf8, skipped), ""))
     skipped += hint is not None
-    delimiter = options.delimiter or (hint[1] if hint else _detect(_lines(utf8, skipped)))
+    delimiter = options.delimiter or (hint[1] if hint else _detect(lines_in(utf8, skipped)))
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ValueError(f"the delimiter must be one character and no quote, not {delimiter!r}")
     if options.delimiter is None:
         notes.append(f"{_NAMES.get(delimiter, repr(delimiter))}-separated")
-    check_text_size(utf8, delimiter)
-    rows = _split(_lines(utf8, skipped), delimiter, skipped)
-    grid = build_grid(rows, options, MAX_TEXT_CELLS)
-    grid.delimiter = delimiter
-    return grid
+    return Dialect(encoding, delimiter, skipped)
 
 
 def check_text_size(utf8: bytes, delimiter: str) -> None:
@@ -64,14 +79,22 @@ def check_text_size(utf8: bytes, delimiter: str) -> None:
     require_memory(needed, None, "Reading this text", "store it as .npy or Parquet")
 
 
-def _lines(utf8: bytes, skipped: int) -> Iterator[str]:
-    stream = io.TextIOWrapper(io.BytesIO(utf8), "utf-8", newline="")
-    for line in islice(iter(lambda: stream.readline(_MAX_LINE + 1), ""), skipped, None):
-        check_limit(len(line), _MAX_LINE, "characters in a line")
+def lines_in(utf8: bytes, skipped: int) -> Iterator[str]:
+    """Yield the lines after the first `skipped`."""
+    return lines_of(io.TextIOWrapper(io.BytesIO(utf8), "utf-8", newline=""), skipped)
+
+
+def lines_of(stream: IO[str], skipped: int) -> Iterator[str]:
+    """The same for a stream, which may start with a byte order mark."""
+    lines = iter(partial(stream.readline, _MAX_LINE + 1), "")
+    first = [line.removeprefix("\ufeff") for line in islice(lines, 1)]
+    for line in islice(chain(first, lines), skipped, None):
+        if len(line) >= _MAX_LINE:
+            check_limit(len(line), _MAX_LINE, "characters in a line")
         yield line
 
 
-def _split(lines: Iterable[str], delimiter: str, line: int = 0) -> Iterator[Row]:
+def split_rows(lines: Iterable[str], delimiter: str, line: int = 0) -> Iterator[Row]:
     """Yield the rows that have cells, numbered from `line` + 1."""
     record: list[str] = []
 
@@ -150,7 +173,7 @@ def _with_most_numbers(scores: dict[str, _Score]) -> str:
 def _score(sample: list[str], delimiter: str) -> _Score:
     rows: list[Row] = []
     with suppress(ValueError):  # The sample may end inside quotes.
-        rows.extend(_split(sample, delimiter))
+        rows.extend(split_rows(sample, delimiter))
     split = [cells for _, cells in rows if len(cells) > 1]
     if not split or 4 * len(split) < len(rows):
         return _Score()

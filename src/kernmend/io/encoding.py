@@ -1,6 +1,8 @@
 """Bring the bytes of a text file to UTF-8."""
 
 import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from charset_normalizer import from_bytes
 
@@ -13,22 +15,33 @@ _MOST_MESS = 3.0  # Tables are messier than prose. UTF-16 read byte by byte scor
 
 def to_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
     """Return `data` as UTF-8 without a byte order mark; an assumed encoding goes into `notes`."""
-    if encoding is None:
-        fitting = from_bytes(
-            data,
-            threshold=_MOST_MESS,
-            cp_isolation=list(_PREFERENCE),
-            preemptive_behaviour=False,
-            enable_fallback=False,
-        )
-        if not fitting:
-            raise ValueError("the file is neither text nor a table, or needs --encoding")
-        encoding = min((match.encoding for match in fitting), key=_PREFERENCE.__getitem__)
-        if encoding != "utf_8":
-            notes.append(f"{encoding.replace('_', '-')} text")
-    try:
+    with decoding(encoding := encoding or find_encoding(data, notes)):
         return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
-    except LookupError:
-        raise ValueError(f"{encoding!r} is not a known text encoding") from None
+
+
+def find_encoding(data: bytes, notes: list[str]) -> str:
+    """Return the likeliest encoding, which goes into `notes` unless it is UTF-8."""
+    fitting = from_bytes(
+        data,
+        threshold=_MOST_MESS,
+        cp_isolation=list(_PREFERENCE),
+        preemptive_behaviour=False,
+        enable_fallback=False,
+    )
+    if not fitting:
+        raise ValueError("the file is neither text nor a table, or needs --encoding")
+    encoding = min((match.encoding for match in fitting), key=_PREFERENCE.__getitem__)
+    if encoding != "utf_8":
+        notes.append(f"{encoding.replace('_', '-')} text")
+    return encoding
+
+
+@contextmanager
+def decoding(encoding: str) -> Iterator[None]:
+    """Explain a failure to decode."""
+    try:
+        yield
     except UnicodeError as error:
         raise ValueError(f"the text is not {encoding} ({error}); pass --encoding") from None
+    except LookupError:
+        raise ValueError(f"{encoding!r} is not a known text encoding") from None

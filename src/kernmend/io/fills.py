@@ -26,39 +26,45 @@ _TYPES = {"boolean": pa.bool_(), "real": pa.float64()}
 
 
 def with_fills(
-    cells: Cells,
-    held: ColumnType,
-    before: pd.Series,
-    after: pd.Series,
-    decimals: int | None,
-    decimal: str,
+    cells: Cells, held: ColumnType, before: pd.Series, after: pd.Series, examples: Cells
 ) -> Cells:
-    """Return the cells with those replaced that are missing `before` and not `after`.
-
-    A fill has as many decimals as its column, at least `decimals`, or with None all that it has.
-    A column with nothing observed gets the file's `decimal` mark.
-    """
-    if before.dtype.kind == "f" and held.kind != "real":  # Earlier rows had no fractions.
-        held = ColumnType("real")
-    decimals = None if decimals is None or held.decimals is None else max(decimals, held.decimals)
+    """Return the cells with those replaced that are missing `before` and not `after`."""
     is_hole = before.isna().to_numpy()
     rows = np.flatnonzero(is_hole & after.notna().to_numpy())
-    if rows.size:
-        fills, seen = after.iloc[rows], np.flatnonzero(~is_hole)
-        cells = cells if seen.size else _fillable(cells, fills)
-        if held.kind in ("code", "category") or isinstance(before.dtype, pd.CategoricalDtype):
-            new = _levels(fills, cells, before.iloc[seen], seen)
-        elif cells.numbers is None:
-            new = _times(fills, held, cells.take(seen))
-        else:
-            if held.kind == "date":
-                fills = fills.map(lambda t: int(spell_date(t, held.date_format, held.example)))
-            if held.kind == "real" and cells.typed and _is_stepped(cells.typed.type):
-                cells = replace(cells, typed=cells.typed.cast(pa.float64()))
-            examples = cells.take(seen) if seen.size else _example(cells, decimal)
-            new = _numbers(fills.to_numpy(float), held, examples, decimals)
-        cells = cells.replaced(rows, new)
-    return with_type(cells, held)
+    if held.kind == "real" and cells.typed and _is_stepped(cells.typed.type):
+        cells = replace(cells, typed=cells.typed.cast(pa.float64()))
+    if not rows.size:
+        return cells
+    fills, seen = after.iloc[rows], np.flatnonzero(~is_hole)
+    cells = cells if seen.size else _fillable(cells, fills)
+    examples = replace(examples, typed=_retyped(examples, cells))
+    if held.kind in ("code", "category") or isinstance(before.dtype, pd.CategoricalDtype):
+        return cells.replaced(rows, _levels(fills, cells, before.iloc[seen], seen))
+    if cells.numbers is None:
+        return cells.replaced(rows, _times(fills, held, examples))
+    if held.kind == "date":
+        fills = fills.map(lambda t: int(spell_date(t, held.date_format, held.example)))
+    return cells.replaced(rows, _numbers(fills.to_numpy(float), held, examples))
+
+
+def examples_of(cells: Cells, seen: np.ndarray, decimal_mark: str) -> Cells:
+    """Return a few of the cells `seen`: of numbers, from all their range, or else a made-up one."""
+    if cells.numbers is None:
+        return cells.take(seen[:_SAMPLE])
+    if seen.size:
+        picks = seen[np.unique(cells.numbers[seen], return_index=True)[1]]
+        return cells.take(
+            picks[np.linspace(0, len(picks) - 1, min(_SAMPLE, len(picks)), dtype=int)]
+        )
+    text = None if cells.text is None else pa.array([f"1{decimal_mark}"], TEXT)
+    sheet = None if cells.sheet is None else np.fromiter([(1, None)], object)
+    return replace(cells.take(slice(1)), text=text, numbers=np.ones(1), sheet=sheet)
+
+
+def _retyped(examples: Cells, cells: Cells) -> pa.Array | None:
+    if cells.typed is None or examples.typed is None or examples.typed.type == cells.typed.type:
+        return examples.typed
+    return pa.nulls(len(examples), cells.typed.type)
 
 
 def _fillable(cells: Cells, fills: pd.Series) -> Cells:
@@ -70,14 +76,6 @@ def _fillable(cells: Cells, fills: pd.Series) -> Cells:
     wanted = pa.array(np.asarray(fills[:1].tolist() if fills.dtype == "category" else fills[:1]))
     is_loose = pa.types.is_null(cells.typed.type) or pa.types.is_floating(cells.typed.type)
     return replace(cells, typed=pa.nulls(len(cells), wanted.type)) if is_loose else cells
-
-
-def _example(cells: Cells, decimal: str) -> Cells:
-    """Make up an observed number, for a column that has none."""
-    assert cells.numbers is not None
-    text = None if cells.text is None else pa.array([f"1{decimal}"], TEXT)
-    sheet = None if cells.sheet is None else np.fromiter([(1, None)], object)
-    return replace(cells.take(slice(1)), text=text, numbers=np.ones(1), sheet=sheet)
 
 
 def _levels(fills: pd.Series, cells: Cells, levels: pd.Series, seen: np.ndarray) -> Cells:
@@ -111,7 +109,7 @@ def with_type(cells: Cells, held: ColumnType) -> Cells:
 
 def _times(fills: pd.Series, held: ColumnType, seen: Cells) -> Cells:
     """Return new dates or durations, which the file held as text or in a type of their own."""
-    example = held.example or max(seen.take(slice(_SAMPLE)).spelled(), key=len, default="").strip()
+    example = held.example or max(seen.spelled(), key=len, default="").strip()
     example = example or str(fills.iloc[0])
     moments = fills.tolist()
     if fills.dtype.kind == "m":
@@ -126,22 +124,18 @@ def _times(fills: pd.Series, held: ColumnType, seen: Cells) -> Cells:
     return Cells(pa.array(text, TEXT), typed, None, _sheet_cells(values, text, seen))
 
 
-def _numbers(numbers: np.ndarray, held: ColumnType, seen: Cells, decimals: int | None) -> Cells:
+def _numbers(numbers: np.ndarray, held: ColumnType, seen: Cells) -> Cells:
     assert seen.numbers is not None
     text = None
     if seen.text is not None:
-        picks = np.unique(seen.numbers, return_index=True)[1]
-        sample = seen.take(
-            picks[np.linspace(0, len(picks) - 1, min(_SAMPLE, len(picks)), dtype=int)]
-        )
         if held.kind == "boolean":
-            first = sample.spelled()[0]
+            first = seen.spelled()[0]
             case = str.upper if first.isupper() else str.lower if first.islower() else str.title
             text = [f"{x:.0f}" if first.isdecimal() else case(str(bool(x))) for x in numbers]
         else:  # A sheet shows a number by its format, and keeps every digit.
             is_shown = seen.sheet is not None and not isinstance(seen.sheet[0][0], str)
-            least = 0 if held.kind != "real" else None if is_shown else decimals
-            text, numbers = _spelled(numbers, sample, least)
+            least = 0 if held.kind != "real" else None if is_shown else held.decimals
+            text, numbers = _spelled(numbers, seen, least)
     typed = None
     if seen.typed is not None:
         try:
@@ -149,8 +143,8 @@ def _numbers(numbers: np.ndarray, held: ColumnType, seen: Cells, decimals: int |
         except pa.ArrowInvalid:  # beyond what the type holds
             numbers = numbers.clip(seen.numbers.min(), seen.numbers.max())
             typed = _in_type(numbers, text, seen.typed.type)
-    values = numbers.astype({"real": float, "boolean": bool}.get(held.kind, int)).tolist()
-    sheet = _sheet_cells(values, text, seen)
+    kind = {"real": float, "boolean": bool}.get(held.kind, int)
+    sheet = None if seen.sheet is None else _sheet_cells(numbers.astype(kind).tolist(), text, seen)
     return Cells(text and pa.array(text, TEXT), typed, numbers.astype(seen.numbers.dtype), sheet)
 
 

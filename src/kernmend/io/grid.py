@@ -52,7 +52,8 @@ class Grid:
         """Return the cells at the broadcast positions, as they came in."""
         assert self.as_typed is not None
         is_cell = columns < self.lengths[rows]
-        return self.as_typed.take(np.where(is_cell, self.starts[rows] + columns, len(self.cells)))
+        positions = np.where(is_cell, self.starts[rows] + columns, len(self.cells))
+        return self.as_typed.take(positions.ravel())
 
     def cell(self, row: Index, column: Index) -> str:
         """Return one cell as typed."""
@@ -86,11 +87,11 @@ class Grid:
         return f"{self.line_word} {self.lines[row]}"
 
 
-def build_grid(rows: Iterable[Row], options: ReadOptions, max_cells: int) -> Grid:
+def build_grid(rows: Iterable[Row], options: ReadOptions, max_cells: int, width: int = 0) -> Grid:
     """Parse rows batch by batch, so that few cells are Python strings at any time."""
     lines: list[int] = []
     lengths: list[int] = []
-    texts, kept, parsed, width = [], [], [], 0
+    texts, kept, parsed = [], [], []
     for batch in _batches(rows):
         lines.extend(line for line, _ in batch)
         lengths.extend(len(cells) for _, cells in batch)

@@ -1,7 +1,7 @@
 """A result laid out as rows and columns, produced a panel of rows at a time."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -10,8 +10,6 @@ import pandas as pd
 
 from kernmend.io.cells import Cells, Original
 from kernmend.io.dataset import Dataset, LibsvmForm, TextColumn
-from kernmend.io.fills import with_fills, with_type
-from kernmend.io.typed import ColumnType
 
 # Adjacent numeric columns (2-D), or one column of anything else.
 Part: TypeAlias = np.ndarray | pd.Series | TextColumn | Cells
@@ -30,6 +28,8 @@ class Output:
     libsvm: LibsvmForm | None = None
     spells_zeros: bool = False
     original: Original | None = None  # the file whose layout it keeps
+    more: Iterable["Output"] = ()  # the later blocks of a long file, which can be had once
+    n_more: int = 0  # their rows
 
     def panel(self, start: int, stop: int) -> Panel:
         """Return some rows."""
@@ -41,6 +41,8 @@ class Output:
         height = max(1, _PANEL_CELLS // n_columns)
         for start in range(0, n_rows, height):
             yield self.panel(start, min(start + height, n_rows))
+        for block in self.more:
+            yield from block.panels()
 
 
 def _writable(part: Part) -> np.ndarray | Cells:
@@ -61,6 +63,8 @@ def columns_output(names: list[str] | None, parts: Sequence[Part]) -> Output:
     held = [*map(_writable, parts)]
 
     def rows(start: int, stop: int) -> list[Part]:
+        if stop - start == len(held[0]):
+            return list(held)
         return [p.take(slice(start, stop)) if isinstance(p, Cells) else p[start:stop] for p in held]
 
     n_columns = sum(1 if isinstance(part, Cells) else part.shape[1] for part in held)
@@ -76,33 +80,11 @@ def table_output(dataset: Dataset, values: np.ndarray) -> Output:
         parts += [values[:, start:stop], column]
         start = stop
     parts.append(values[:, start:])
-    return _like(dataset, [part for part in parts if getattr(part, "size", 1)])
+    return output_like(dataset, [part for part in parts if getattr(part, "size", 1)])
 
 
-def filled_output(
-    dataset: Dataset,
-    types: dict[int, ColumnType],
-    before: pd.DataFrame,
-    after: pd.DataFrame,
-    decimals: int | None = 0,
-) -> Output:
-    """Lay out the cells that came in, with the holes of `dataset.frame_as(types)` filled."""
-    if dataset.original is None:  # numbers alone, which have no spelling
-        return table_output(dataset, after.to_numpy())
-    columns, commas = list(dataset.original.columns), set(dataset.hints.commas)
-    for k, j in enumerate(dataset.data_positions()):
-        columns[j] = replace(columns[j], numbers=dataset.values[:, k])
-        columns[j] = columns[j] if j in types else with_type(columns[j], ColumnType("real"))
-    for (j, held), (_, old), (_, new) in zip(
-        types.items(), before.items(), after.items(), strict=True
-    ):
-        columns[j] = with_fills(columns[j], held, old, new, decimals, ".,"[j in commas])
-    if dataset.original.format == "npy":
-        return table_output(dataset, np.column_stack([column.typed for column in columns]))
-    return replace(_like(dataset, columns), original=dataset.original)
-
-
-def _like(dataset: Dataset, parts: Sequence[Part]) -> Output:
+def output_like(dataset: Dataset, parts: Sequence[Part]) -> Output:
+    """Lay out parts under a dataset's names."""
     names = None if dataset.column_names is None else dataset.all_names(dataset.column_names)
     output = columns_output(names, parts)
     return replace(output, libsvm=dataset.libsvm, spells_zeros=dataset.implicit == "missing")

@@ -18,7 +18,7 @@ from kernmend.io.numbers import without_codes
 from kernmend.io.options import ReadOptions
 from kernmend.io.parquet import read_parquet
 from kernmend.io.phylip import read_phylip
-from kernmend.io.source import open_source
+from kernmend.io.source import Source, as_source, open_source
 from kernmend.io.square import as_square, rows_of_columns
 from kernmend.io.workbook import read_workbook
 
@@ -114,22 +114,26 @@ def display_name(path: PathName) -> str:
 
 
 def _read(path: PathName, options: ReadOptions | None, square: bool) -> Dataset:
-    options = options or ReadOptions()
     try:
-        dataset = _read_format(path, options, square and not options.long)
-        if options.long:
-            dataset = pivoted(dataset, options, square)
-        elif square and options.columns:
-            dataset = rows_of_columns(dataset)
-        elif options.check_input and not (square or options.allow_text_only):
-            refuse_long_file(dataset)  # In a frame, the keys are data too.
-        return as_square(dataset, options.check_input) if square else dataset
+        return read_source(as_source(path), options or ReadOptions(), square)
     except ValueError as error:
         raise ValueError(f"{display_name(path)}: {error}") from error
 
 
-def _read_format(path: PathName, options: ReadOptions, square: bool) -> Dataset:
-    source, kind = open_source(path)
+def read_source(source: Source, options: ReadOptions, square: bool = False) -> Dataset:
+    """Read a table or a `square` matrix whole."""
+    dataset = _read_format(source, options, square and not options.long)
+    if options.long:
+        dataset = pivoted(dataset, options, square)
+    elif square and options.columns:
+        dataset = rows_of_columns(dataset)
+    elif options.check_input and not (square or options.allow_text_only):
+        refuse_long_file(dataset)  # In a frame, the keys are data too.
+    return as_square(dataset, options.check_input) if square else dataset
+
+
+def _read_format(source: Source, options: ReadOptions, square: bool) -> Dataset:
+    source, kind = open_source(source)
     if kind in ("npy", "npz") or (kind == "text" and not options.delimiter and is_libsvm(source)):
         _refuse_table_options(options)
         if kind == "text":

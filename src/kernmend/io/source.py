@@ -2,10 +2,11 @@
 
 import io
 import os
+import shutil
 import sys
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +16,7 @@ from xopen import xopen
 from kernmend.io.limits import MAX_BYTES, check_limit
 
 _CHUNK = 1 << 24
+_FORMATS = {b"PK\x03\x04": "zip", b"\x93NUMPY": "npy", b"PAR1\x15": "parquet"}
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",
     b"%PDF-": "a PDF document",
@@ -61,41 +63,68 @@ def damaged_as_error(kind: str) -> Iterator[None]:
         raise ValueError(f"cannot be read as {kind} ({cause})") from error
 
 
-def open_source(path: str | os.PathLike[str]) -> tuple[Source, str]:
-    """Return the unpacked content of `path` ("-" is standard input) and its format.
-
-    The format is "text", "xlsx", "parquet", "npy" or "npz".
-    """
-    source = _decompressed(_raw(path))
-    head = source.head()
-    if not head:
+def open_source(source: Source) -> tuple[Source, str]:
+    """Return the unpacked content and its format: "text", "xlsx", "parquet", "npy" or "npz"."""
+    with source.open() as raw, _unpacking(raw) as stream:
+        source = source if stream is raw else Source(_read_limited(stream, "a compressed file"))
+    if not (head := source.head()):
         raise ValueError("the file is empty")
-    if head.startswith(b"PK\x03\x04"):
-        return _open_archive(source)
+    return _open_archive(source) if (kind := format_of(head)) == "zip" else (source, kind)
+
+
+def format_of(head: bytes) -> str:
+    """Tell "zip", "npy", "parquet" and "text" by their first bytes."""
     for magic, description in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise ValueError(f"the file is {description}; save it as CSV or .xlsx")
-    if head.startswith(b"\x93NUMPY"):
-        return source, "npy"
-    return source, "parquet" if head.startswith(b"PAR1\x15") else "text"
+    return next((kind for magic, kind in _FORMATS.items() if head.startswith(magic)), "text")
 
 
-def _raw(path: str | os.PathLike[str]) -> Source:
-    if path == "-":
-        return Source(_read_limited(sys.stdin.buffer, "a pipe"))
-    if Path(path).is_file():
+def as_source(path: str | os.PathLike[str], scratch: Callable[[], Path] | None = None) -> Source:
+    """Open a file, or "-" for standard input. A long pipe is copied into the folder `scratch()`."""
+    if path != "-" and Path(path).is_file():
         return Source(Path(path))
-    with open(path, "rb") as stream:
-        return Source(_read_limited(stream, "a pipe"))
+    with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
+        if scratch is None:
+            return Source(_read_limited(stream, "a pipe"))
+        if len(head := stream.read(_CHUNK)) < _CHUNK:
+            return Source(head)
+        with open(copy := scratch() / "input", "wb") as file:
+            file.write(head)
+            shutil.copyfileobj(stream, file)
+        return Source(copy)
 
 
-def _decompressed(source: Source) -> Source:
-    if source.head().startswith(b"BZh") and b"1AY&SY" not in source.head():
-        return source  # text that only starts like bzip2
-    packed: Any = source.open()
-    getattr(packed, "raw", packed).name = ""  # Browsers unpack a download and keep its name.
-    with packed, xopen(packed, "rb", threads=0) as stream:
-        return source if stream is packed else Source(_read_limited(stream, "a compressed file"))
+@contextmanager
+def unpacked(source: Source) -> Iterator[IO[bytes]]:
+    """Yield the content as a stream, which is unpacked as it is read."""
+    with source.open() as raw, _unpacking(raw) as stream:
+        yield stream if stream is raw else io.BufferedReader(_Checked(stream), 1 << 16)
+
+
+class _Checked(io.RawIOBase):
+    """Each library has its own errors for a damaged stream."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with damaged_as_error("a compressed file"):
+            chunk = self._stream.read(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+
+def _unpacking(raw: Any) -> IO[bytes]:
+    head = raw.read(16)
+    raw.seek(0)
+    if head.startswith(b"BZh") and b"1AY&SY" not in head:
+        return raw  # text that only starts like bzip2
+    getattr(raw, "raw", raw).name = ""  # Browsers unpack a download and keep its name.
+    return xopen(raw, "rb", threads=0)
 
 
 def _read_limited(stream: IO[bytes], kind: str) -> bytes:

@@ -1,5 +1,6 @@
 """Write delimited text. Numbers keep every digit."""
 
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -13,6 +14,12 @@ from kernmend.io.output import Output
 
 def write_text(stream: IO[bytes], output: Output, delimiter: str, escape_formulas: bool) -> None:
     """Write CSV or TSV."""
+    _write_block(stream, replace(output, more=()), delimiter, escape_formulas)
+    for block in output.more:
+        _write_block(stream, replace(block, names=None), delimiter, escape_formulas)
+
+
+def _write_block(stream: IO[bytes], output: Output, delimiter: str, escape_formulas: bool) -> None:
     panels = (
         [part.spelled() if isinstance(part, Cells) else part for part in parts]
         for parts in output.panels()
@@ -21,9 +28,7 @@ def write_text(stream: IO[bytes], output: Output, delimiter: str, escape_formula
     header = output.original.header if output.original else None
     names = output.names if header is None else header.spelled()
     spelled = {at: [row.spelled() for row in rows] for at, rows in asides.items()}
-    write_delimited(
-        stream, names, panels, delimiter, escape_formulas, _spell_rows, spelled, warns=False
-    )
+    write_delimited(stream, names, panels, delimiter, escape_formulas, _spell_rows, spelled)
 
 
 def _spell_rows(part: np.ndarray, delimiter: str) -> list[str]:

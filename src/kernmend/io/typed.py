@@ -47,6 +47,7 @@ class Hints:
     na_reason: Literal["stated", "numbers", "none"] = "stated"
     quantities: tuple[int, ...] = ()  # the positions of --number-columns
     known: dict[str, ColumnType] = field(default_factory=dict)  # by name, from an earlier table
+    line_word: str = "row"
     commas: tuple[int, ...] = ()  # the positions that have decimal commas, or would have
 
 

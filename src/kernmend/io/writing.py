@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from xopen import xopen
 
-from kernmend._core.atomic import replacing
+from kernmend._core.atomic import replacing, scratch_folder
 from kernmend._core.memory import format_bytes
 from kernmend.io import binary_writers
 from kernmend.io.libsvm import write_libsvm
@@ -30,6 +30,11 @@ _BINARY_WRITERS: dict[str, Callable[[Path, Output], None]] = {
 }
 _LEAST_BYTES_PER_CELL = {**dict.fromkeys(_DELIMITERS, 2), ".npy": 4}
 _PACKED = (".gz", ".bz2", ".xz", ".zst")
+
+
+def takes_blocks(suffix: str) -> bool:
+    """Whether a file of this format is written block by block, however long."""
+    return suffix in (*_DELIMITERS, ".parquet", ".pq", ".npy")
 
 
 def holds_all_of(suffix: str, source_format: str) -> bool:
@@ -73,6 +78,10 @@ def write(
 ) -> None:
     """Write a result. A file appears only once it is complete; None or "-" is standard output."""
     suffix = output_format(path)
+    name = "-" if path is None else os.fspath(path)
+    if output.n_more and (name == "-" or _is_stream(name)):
+        _write_once_whole(output, name, escape_formulas)
+        return
     if path is None or path == "-":
         with _standard_output() as stream:
             _write_lines(stream, suffix, output, escape_formulas)
@@ -86,6 +95,17 @@ def write(
             # Opened here, so that a failure to write the last bytes is raised on closing.
             with open(target, "wb") as file, xopen(file, "wb", 6, 0, format=packing) as stream:
                 _write_lines(stream, suffix, output, escape_formulas)
+
+
+def _write_once_whole(output: Output, name: str, escape_formulas: bool) -> None:
+    """A fault in a late block must leave nothing in a pipe either."""
+    with scratch_folder() as folder:
+        write(output, whole := folder / Path(name).name, escape_formulas)
+        with (
+            open(whole, "rb") as file,
+            _standard_output() if name == "-" else open(name, "wb") as to,
+        ):
+            shutil.copyfileobj(file, to)
 
 
 def _is_stream(path: str | os.PathLike[str]) -> bool:

@@ -67,6 +67,19 @@ def without_totals(grid: Grid, rows: Indices, check_input: bool, notes: list[str
     return rows
 
 
+def refuse_totals(grid: Grid, rows: Indices) -> None:
+    """Refuse last rows that are labelled as sums or means, which are too many to add up."""
+    first, least = len(rows), max(1, len(rows) - _MOST_SUMMARIES)
+    while first > least and _has_summary_label(grid, rows[first - 1], rows[: first - 1]):
+        first -= 1
+    if first < len(rows):
+        n_below = np.count_nonzero((grid.kinds[rows[first] :] != Kind.EMPTY).any(axis=1))
+        raise ValueError(
+            f"{grid.name_line(rows[first])} looks like a total; pass --skip-footer {n_below} to "
+            "leave it out or --skip-footer 0 to keep it"
+        )
+
+
 def _sums_up(grid: Grid, row: int, above: Indices) -> bool:
     """Whether half of a row's numbers are sums or means, as far as their digits show."""
     votes = []

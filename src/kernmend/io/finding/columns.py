@@ -33,10 +33,17 @@ _BOOLEAN = "(?i)^(true|false)$"
 
 
 def to_dataset(
-    grid: Grid, layout: Layout, options: ReadOptions, square: bool, notes: list[str]
+    grid: Grid,
+    layout: Layout,
+    options: ReadOptions,
+    square: bool,
+    notes: list[str],
+    like: Dataset | None = None,
 ) -> Dataset:
-    """Separate the data from the text columns, and refuse a word among numbers."""
+    """Separate the data from the text columns, as they are in a sample `like` of the same file."""
     table = _Cells(grid, layout)
+    if like is not None:
+        return _like_sample(table, like, options)
     roles = stated_roles(table.names, options, np.asarray((table.kinds >= Kind.NUMBER).any(axis=0)))
     detected = _find_data_columns(table, square)
     is_data, given = detected.copy(), roles_like(table.names, options) | roles
@@ -45,11 +52,7 @@ def to_dataset(
     data = np.flatnonzero(is_data)
     if data.size == 0 and not (options.allow_text_only or options.long):
         raise ValueError("no column is numeric; --number-columns names those that should be")
-    table.refuse(is_data & (table.kinds == Kind.WORD), "is not a number", _remedy_for_word(table))
-    commas = _settle_decimal_marks(table, is_data, options.decimal, notes)
-    _apply_symbols(table, is_data, notes)
-    if not options.allow_infinite:
-        table.refuse(is_data & np.isinf(table.values), "is infinite", "--missing can blank it")
+    commas = _read_numbers(table, is_data, options, notes)
     spellings = table.text_where(is_data & (table.kinds == Kind.MISSING), _SAMPLE).unique()
     if len(spellings):
         notes.append(f"{listing([quote(word) for word in spellings.to_pylist()])} as missing")
@@ -57,6 +60,7 @@ def to_dataset(
     text_columns = [table.column(j, j in roles) for j in np.flatnonzero(~is_data).tolist()]
     measured = np.flatnonzero(detected).tolist()
     has_empty = bool((is_data & (table.kinds == Kind.EMPTY)).any())
+    hints = type_hints(table.names, options, spellings.to_pylist())
     types = {} if square else _stored_types(table, is_data, given)
     empty = [quote(table.names[j] or j + 1) for j in types if types[j].is_empty]
     if empty and options.allow_text_only:
@@ -69,15 +73,44 @@ def to_dataset(
         notes,
         stored_types=types,
         missing_words=missing_words(spellings.to_pylist(), has_empty, options),
-        hints=replace(type_hints(table.names, options, spellings.to_pylist()), commas=commas),
+        hints=replace(hints, commas=commas, line_word="line"),
         lines=grid.lines[layout.rows],
         original=_original(grid, layout, text_columns) if options.keep_cells else None,
     )
 
 
+def _like_sample(table: "_Cells", like: Dataset, options: ReadOptions) -> Dataset:
+    grid, layout, data = table.grid, table.layout, like.data_positions()
+    _read_numbers(table, np.isin(np.arange(len(table.names)), data), options, [], like.hints.commas)
+    texts = [replace(c, cells=table.text(c.position).to_pandas()) for c in like.text_columns]
+    original = _original(grid, layout, texts) if options.keep_cells else None
+    return like.with_rows(table.values[:, data], texts, grid.lines[layout.rows], original)
+
+
+def _read_numbers(
+    table: "_Cells",
+    is_data: NDArray[np.bool_],
+    options: ReadOptions,
+    notes: list[str],
+    commas: tuple[int, ...] | None = None,
+) -> tuple[int, ...]:
+    """Settle the values, and refuse a word among them. Return the columns with decimal commas."""
+    table.refuse(is_data & (table.kinds == Kind.WORD), "is not a number", _remedy_for_word(table))
+    if commas is None:
+        commas = _settle_decimal_marks(table, is_data, options.decimal, notes)
+    has_commas = is_data & np.isin(np.arange(len(is_data)), commas)
+    if (reread := has_commas & (table.kinds == Kind.EITHER)).any():
+        table.values[reread] = read_as(table.text_where(reread), ",")
+    _apply_symbols(table, is_data, notes)
+    if not options.allow_infinite:
+        table.refuse(is_data & np.isinf(table.values), "is infinite", "--missing can blank it")
+    return commas
+
+
 def _original(grid: Grid, layout: Layout, text_columns: list[TextColumn]) -> Original:
     """Gather the table's cells as they came in, and the rows that are not part of it."""
-    columns = [grid.original(layout.rows, j) for j in layout.columns.tolist()]
+    n, body = len(layout.rows), grid.original(layout.rows, layout.columns[:, None])
+    columns = [body.take(slice(k * n, (k + 1) * n)) for k in range(len(layout.columns))]
     for column in text_columns:
         columns[column.position] = replace(columns[column.position], typed=column.typed)
     written = layout.rows if layout.header is None else np.append(layout.header, layout.rows)
@@ -235,7 +268,7 @@ def _remedy_for_word(table: _Cells) -> str:
 def _settle_decimal_marks(
     table: _Cells, is_data: NDArray[np.bool_], stated: str | None, notes: list[str]
 ) -> tuple[int, ...]:
-    """Read 1.234 and 1,234 as their column, or else the file, demands. Return where commas are."""
+    """Return the columns whose other numbers, or else the file's, demand a decimal comma."""
     is_point, is_comma, is_either = (
         is_data & (table.kinds == kind) for kind in (Kind.POINT, Kind.COMMA, Kind.EITHER)
     )
@@ -253,8 +286,6 @@ def _settle_decimal_marks(
             _refuse_doubtful(table, is_either & ~has_point & ~has_comma, bool(has_point.any()))
         if has_comma.any():
             notes.append("decimal commas")
-    reread = is_either & uses_comma
-    table.values[reread] = read_as(table.text_where(reread), ",")
     for mark, name, columns in ((",", "commas", ~uses_comma), (".", "points", uses_comma)):
         if matches(table.text_where(is_either & columns, _SAMPLE), f"[{mark}]").any():
             notes.append(f"{name} between thousands")

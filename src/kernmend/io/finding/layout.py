@@ -8,6 +8,7 @@ import numpy as np
 from kernmend.io.finding.asides import (
     note_skipped,
     refuse_second_table,
+    refuse_totals,
     refuse_unlabelled_sums,
     without_comments,
     without_footer,
@@ -67,6 +68,29 @@ def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]
     if options.check_input and not (options.columns or options.text_columns or options.long):
         _refuse_table_beside(names, columns)
     return Layout(rows, columns, [names[column] for column in columns], header, end)
+
+
+def further_rows(
+    grid: Grid, head: Layout, length: int, options: ReadOptions, is_last: bool
+) -> Layout:
+    """Locate the table in later rows of a long file, whose first rows had up to `length` cells."""
+    is_empty, end = (grid.kinds == Kind.EMPTY).all(axis=1), len(grid.lines)
+    if (rows := np.flatnonzero(~is_empty)).size:
+        rows = all_rows = without_comments(grid, rows, [])
+        if is_last:
+            rows = without_footer(grid, rows, options.skip_footer, [])
+            end = all_rows[len(rows)] if options.skip_footer else end
+        if is_last and options.skip_footer is None and options.check_input:
+            refuse_totals(grid, rows)
+        least = head.columns[-1] + 1
+        _refuse_lengths(grid, rows, least, max(least, length), bool(head.names), options.pad_rows)
+        is_outside = np.delete(grid.kinds[rows] != Kind.EMPTY, head.columns, axis=1).any(axis=1)
+        if is_outside.any():
+            line = grid.name_line(rows[is_outside.argmax()])
+            raise ValueError(f"{line} has a cell in a column without a name that was empty so far")
+    if options.keep_empty_rows:
+        rows = np.union1d(rows, np.flatnonzero((is_empty & (grid.lengths > 1))[:end]))
+    return replace(head, rows=rows, header=None, end=end)
 
 
 def _refuse_table_beside(names: list[str], columns: Indices) -> None:
@@ -177,17 +201,23 @@ def _check_lengths(
     else:
         most = len(names)
         least = max((index + 1 for index, name in enumerate(names) if name), default=0)
-    is_long = (grid.kinds[rows, most:] != Kind.EMPTY).any(axis=1)
     if names is None and not (grid.kinds[rows, least - 1] != Kind.EMPTY).any():
         least -= 1  # Most rows end with a delimiter.
+    _refuse_lengths(grid, rows, least, most, names is not None, pad_rows)
+
+
+def _refuse_lengths(
+    grid: Grid, rows: Indices, least: int, most: int, has_header: bool, pad_rows: bool
+) -> None:
+    lengths, is_long = grid.lengths[rows], (grid.kinds[rows, most:] != Kind.EMPTY).any(axis=1)
     for is_bad, remedy in (
         (is_long, "quote cells that hold the delimiter, or pass --delimiter"),
         ((lengths < least) & (not pad_rows), "pass --pad-rows if the last cells are missing"),
     ):
         if is_bad.any():
             row = rows[is_bad.argmax()]
-            model = "most rows have" if names is None else "the header has"
-            if row == rows[0] and names is None:
+            model = "the header has" if has_header else "most rows have"
+            if row == rows[0] and not has_header:
                 remedy += ", or --skip-rows if it is not data"
             found = counted(grid.lengths[row], "cell")
             raise ValueError(f"{grid.name_line(row)} has {found} but {model} {most}; {remedy}")
