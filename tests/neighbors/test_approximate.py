@@ -64,6 +64,7 @@ def test_near_duplicates_keep_their_distances():
     assert len(found.choice.near_duplicates) > 100
     check(found, model.distances() + np.diag(np.full(len(X), np.inf)))
     check(model.neighbors(5, new=new), model.distances(new=new))
+    assert model.neighbors(5, exact=True).is_exact
 
 
 def test_copies_and_far_rows_are_no_trouble():

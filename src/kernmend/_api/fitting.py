@@ -1,24 +1,39 @@
 """What `fit`, `impute` and the estimators share: checking a table, and handing back its fill."""
 
 from dataclasses import replace
-from typing import Any, get_args
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.options import check_choice, check_flag, check_integer
 from kernmend._core.resources import Resources
+from kernmend._core.types import MemoryLimit
 from kernmend._models.imputation.detection import follow_low_values
 from kernmend._models.imputation.legal import ColumnChoice, chosen_columns
 from kernmend._models.imputation.registry import IMPUTERS
 from kernmend._models.panel.search import is_named
 from kernmend._models.table import FitOptions, FittedTable, Missing
 from kernmend._tables.cells import observed_counts
-from kernmend._tables.containers import is_pandas, is_polars
+from kernmend._tables.containers import is_dask, is_pandas, is_polars
 from kernmend._tables.coverage import Coverage, warn_of_gaps
 from kernmend._tables.frames import for_all_columns, with_fills
 from kernmend._tables.kinds import TypedTable
 from kernmend._tables.times import DAY
+
+if TYPE_CHECKING:
+    from kernmend.distributed.sample import Sample
+
+
+def rows_to_fit(X: Any, options: FitOptions, resources: Resources) -> tuple[Any, "Sample | None"]:
+    """Return a table in memory: X itself, or a sample of a Dask table, which is also described."""
+    if not is_dask(X):
+        return X, None
+    from kernmend.distributed.sample import draw_sample
+
+    sample = draw_sample(X, options, resources)
+    return sample.rows, sample
 
 
 def fitted_table(typed: TypedTable, options: FitOptions, resources: Resources) -> FittedTable:
@@ -86,18 +101,42 @@ def filled_table(
     fitted: FittedTable, new: TypedTable | None, columns: ColumnChoice | None, return_std: bool
 ) -> Any:
     """Return the fitted or `new` rows as they came in, with the holes of `columns` filled."""
-    typed, return_std = new or fitted.typed, check_flag("return_std", return_std)
     wanted = chosen_columns("columns", fitted.typed, True if columns is None else columns)
+    tables = _tables(fitted, new, wanted, check_flag("return_std", return_std))
+    return tables if return_std else tables[0]
+
+
+def _tables(
+    fitted: FittedTable, new: TypedTable | None, wanted: np.ndarray, return_std: bool
+) -> tuple[Any, ...]:
+    typed = new or fitted.typed
     if new is not None:
         warn_of_unplaced_rows(new, fitted)
     values = typed.table.values
     mean, std = fitted.fill(new, return_std) if typed.used_holes()[:, wanted].any() else (values, 0)
     filled = with_fills(typed, np.where(wanted, mean, values))
     if not return_std:
-        return filled
+        return (filled,)
     std = np.where(typed.used_holes(), np.where(wanted & ~np.isnan(mean), std, np.nan), 0)
     std[:, typed.are("time")] /= DAY
     return filled, for_all_columns(typed, std.astype(values.dtype, copy=False))
+
+
+def lazily_filled(
+    fitted: FittedTable,
+    X: Any,
+    columns: ColumnChoice | None,
+    return_std: bool,
+    check_input: bool,
+    memory_limit: MemoryLimit | None,
+) -> Any:
+    """Like `filled_table`, for a Dask table or for the one that a `Sample` is from."""
+    from kernmend.distributed.fills import lazy_fills
+
+    wanted = chosen_columns("columns", fitted.typed, True if columns is None else columns)
+    fill = partial(_tables, wanted=wanted, return_std=check_flag("return_std", return_std))
+    tables = lazy_fills(X, fitted, fill, return_std, check_input, memory_limit)
+    return tables if return_std else tables[0]
 
 
 def detached(typed: TypedTable) -> TypedTable:

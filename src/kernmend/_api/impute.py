@@ -1,8 +1,15 @@
 """The entry point: `impute`."""
 
+from dataclasses import replace
 from typing import Any
 
-from kernmend._api.fitting import filled_table, fitted_table, warn_of_low_holes
+from kernmend._api.fitting import (
+    filled_table,
+    fitted_table,
+    lazily_filled,
+    rows_to_fit,
+    warn_of_low_holes,
+)
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState
@@ -50,7 +57,8 @@ def impute(
     Parameters
     ----------
     X : array, frame or sparse matrix of shape (n, p)
-        NaN, None or null is a missing cell.
+        NaN, None or null is a missing cell. A Dask frame or array is fitted at once, on up to
+        100,000 of its rows, and filled lazily.
     method : str, default "auto"
         "auto" is the model of `fit`: a linear fill, refined by kriging, local means and trees.
         "kriging" is that without the trees. "idw" and "pyramid" smooth with multi-scale distances.
@@ -140,11 +148,6 @@ def impute(
     1  dog   30.0
     """
     resources = Resources.of(random_state, n_threads, memory_limit, progress)
-    # A graph of the columns says something even of an empty one.
-    typed = as_typed_table(
-        X, implicit=implicit, drop_empty=column_graph is None, check_input=check_input
-    )
-    graphs = given_graphs(typed.table, row_graph, column_graph)
     options = FitOptions(
         missing,
         min_value,
@@ -153,14 +156,24 @@ def impute(
         method,
         standardize,
         n_neighbors,
-        graphs,
         group=group,
         time=time,
         past_only=past_only,
     )
+    X, sample = rows_to_fit(X, options, resources)
+    if row_graph is not None and sample is not None and not sample.is_whole:
+        raise ValueError("row_graph needs all rows in memory: pass X.compute()")
+    # A graph of the columns says something even of an empty one.
+    typed = as_typed_table(
+        X, implicit=implicit, drop_empty=column_graph is None, check_input=check_input
+    )
+    options = replace(options, graphs=given_graphs(typed.table, row_graph, column_graph))
     fitted = fitted_table(typed, options, resources)
     warn_of_low_holes(fitted)
-    result = filled_table(fitted, None, columns, return_std)
+    if sample is None:
+        result = filled_table(fitted, None, columns, return_std)
+    else:
+        result = lazily_filled(fitted, sample, columns, return_std, check_input, memory_limit)
     for note in fitted.notes:  # A table has no place for them.
         warn(note, DataWarning)
     return result

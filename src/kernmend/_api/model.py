@@ -6,7 +6,14 @@ from numpy.typing import ArrayLike
 
 from kernmend._api.affinity import modelled_affinity
 from kernmend._api.cluster import clusters_of
-from kernmend._api.fitting import detached, filled_table, fitted_table, warn_of_low_holes
+from kernmend._api.fitting import (
+    detached,
+    filled_table,
+    fitted_table,
+    lazily_filled,
+    rows_to_fit,
+    warn_of_low_holes,
+)
 from kernmend._api.neighbors.index import DistanceName, Index, affinity_behind
 from kernmend._api.neighbors.query import DEFAULT_K, Query
 from kernmend._api.neighbors.result import Neighbors
@@ -28,6 +35,7 @@ from kernmend._models.table import FitOptions, FittedTable, Missing
 from kernmend._repair.results.affinity import Affinity
 from kernmend._similarity.metrics import METRICS, MetricName
 from kernmend._similarity.preparation import Features, compared
+from kernmend._tables.containers import is_dask
 from kernmend._tables.kinds import TypedTable, as_typed_table
 
 
@@ -55,6 +63,8 @@ def fit(
     ----------
     X : array, frame or sparse matrix of shape (n, p)
         NaN, None or null is a missing cell. A frame may also hold text, categories and dates.
+        Of a long Dask frame or array, up to 100,000 rows are drawn. `impute()` then fills all of
+        it, and the model's other answers are about the drawn rows.
     group, time : label or None, default "auto"
         The column or index level that says whose a row is (or a list of them), and the one that
         says when. "auto" looks for them, and uses them where held-out cells gain.
@@ -95,19 +105,17 @@ def fit(
     ['dog']
     """
     resources = Resources.of(random_state, n_threads, memory_limit, progress)
+    options = FitOptions(
+        missing, min_value, max_value, discrete, group=group, time=time, past_only=past_only
+    )
+    X, sample = rows_to_fit(X, options, resources)
     typed = as_typed_table(
         X, implicit=implicit, keep_sparse=True, drop_empty=True, check_input=check_input
     )
-    fitted = fitted_table(
-        detached(typed),
-        FitOptions(
-            missing, min_value, max_value, discrete, group=group, time=time, past_only=past_only
-        ),
-        resources,
-    )
+    fitted = fitted_table(detached(typed), options, resources)
     warn_of_low_holes(fitted)
     fitted.fit_first_parts()
-    return TableModel(fitted, check_input, memory_limit)
+    return TableModel(fitted, check_input, memory_limit, sample)
 
 
 class TableModel:
@@ -124,15 +132,23 @@ class TableModel:
     """
 
     def __init__(
-        self, fitted: FittedTable, check_input: bool = True, memory_limit: MemoryLimit | None = None
+        self,
+        fitted: FittedTable,
+        check_input: bool = True,
+        memory_limit: MemoryLimit | None = None,
+        sample: Any = None,
     ) -> None:
         self._fitted, self.check_input, self.memory_limit = fitted, check_input, memory_limit
+        self._sample = sample  # of a Dask table, which is not saved
         self._indexes: dict[tuple[str, str, bool], Index] = {}
 
     @property
     def notes(self) -> list[str]:
         """What else has decided the answers so far, such as a tight `memory_limit`."""
-        return self._fitted.notes
+        if self._sample is None or self._sample.is_whole:
+            return self._fitted.notes
+        drawn, n = len(self._sample.rows), sum(self._sample.lengths)
+        return [f"The fitted rows are a sample: {drawn:,} of {n:,}", *self._fitted.notes]
 
     @within_memory_limit
     def impute(
@@ -145,9 +161,12 @@ class TableModel:
         """Return the fitted rows, or `new` ones, with their holes filled, as `impute` does.
 
         `columns` names the only columns to fill. With `return_std` it also returns each fill's
-        standard deviation.
+        standard deviation. The fills of a Dask frame or array are lazy.
         """
-        fitted = self._fitted.dense
+        fitted, source = self._fitted.dense, self._sample if new is None else new
+        if is_dask(new) or (new is None and source is not None):
+            checks = self.check_input, self.memory_limit
+            return lazily_filled(fitted, source, columns, return_std, *checks)
         return filled_table(fitted, self._read(new, fitted, keep_sparse=False), columns, return_std)
 
     @within_memory_limit
@@ -176,12 +195,13 @@ class TableModel:
         new: TableLike | None = None,
         between: Between = "rows",
         standardize: bool = False,
+        exact: bool = False,
     ) -> Neighbors:
         """Return the fitted rows nearest to each of them, or to each `new` row.
 
         Categories and dates inform the fills, but only "gower" compares them.
         """
-        return self._query(metric, new, between, standardize).neighbors(k)
+        return self._query(metric, new, between, standardize).neighbors(k, exact)
 
     @within_memory_limit
     def distances(

@@ -159,12 +159,13 @@ class FittedTable:
         if np.isnan(self.prepared.coded).any():
             self.cells.fit_linear()
 
-    def fit_for_new_rows(self) -> None:
+    def fit_for_new_rows(self, with_std: bool = False) -> None:
         """Fit all that a fill needs, so that nothing is left for the first new row."""
         values = self.typed.table.values
-        self.fill()
+        self.fill(with_std=with_std)
         blank = TypedTable(Table(np.full_like(values[:1], np.nan)), tuple(self.typed.used))
-        self._with_votes(blank, self._from_cells(blank, ALL, bool(self.rules), True), False)
+        expected = self._from_cells(blank, ALL, with_std or bool(self.rules), True)
+        self._with_votes(blank, expected, False)
 
     def fill(
         self, new: TypedTable | None = None, with_std: bool = False, all_numbers: bool = False

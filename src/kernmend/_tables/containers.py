@@ -18,6 +18,10 @@ is_polars = nw.dependencies.is_polars_dataframe
 is_arrow = nw.dependencies.is_pyarrow_table
 
 
+def is_dask(X: Any) -> bool:
+    return type(X).__module__.startswith("dask.")
+
+
 def labels_of(X: Any) -> tuple[Labels, Labels]:
     """Return the row and column labels, each None where the container has none."""
     if is_pandas(X):

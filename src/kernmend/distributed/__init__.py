@@ -1,4 +1,4 @@
-"""Calibrate on a Dask cluster. `client=` leads here; there is nothing to call directly."""
+"""Work on a Dask cluster. `client=` or a Dask table leads here; there is nothing to call."""
 
 from kernmend._core.errors import import_optional
 

@@ -26,6 +26,7 @@ class Rules:
     orders: list[Order]
     inapplicable: list[Inapplicable]
     personal: list[int]
+    learns_from_new_rows: bool = True
 
     def __bool__(self) -> bool:
         return any([self.lookups, self.relations, self.orders, self.inapplicable, self.personal])
@@ -43,7 +44,8 @@ class Rules:
         times = np.zeros(len(values)) if times is None else times
         for rule in self.lookups:
             # Keys that only new rows have are looked up among those.
-            for each in (rule, Lookup.of(given, times, rule.source, rule.target)):
+            learnt = Lookup.of(given, times, rule.source, rule.target)
+            for each in (rule, learnt) if self.learns_from_new_rows else (rule,):
                 cells = filled[:, rule.target]
                 np.copyto(
                     cells, each.implied(given, times if is_past else np.inf), where=np.isnan(cells)
