@@ -31,8 +31,9 @@ for kind, (full, container) in tables.items():
     truth, X = unit_rows @ unit_rows.T, container(np.where(hidden, np.nan, full))
     naive = km.affinity(X, estimator="pairwise", n_threads=2).matrix
     before = np.linalg.norm(naive - truth)
+    assert np.linalg.norm(km.affinity(X, n_threads=2).matrix - truth) < before
     for method in ("auto", "dykstra", "cyclic", "parallel"):
-        result = km.affinity(X, method=method, n_threads=2)
+        result = km.affinity(X, estimator="calibrated", method=method, n_threads=2)
         after = np.linalg.norm(result.matrix - truth)
         print(f"{kind}, {method}: error {before:.2f} -> {after:.2f}")
         assert after < before

@@ -13,13 +13,13 @@ pixels, digits = load_digits(n_class=5, return_X_y=True)
 X = np.where(np.random.default_rng(0).random(pixels.shape) < 0.6, np.nan, pixels)
 k_means = KMeans(5, n_init=10, random_state=0)
 
-# A calibrated affinity is positive semi-definite, so every kernel method accepts it.
-affinity = km.affinity(X, "rbf")  # warns of a pair that shares no pixel
+# The affinity is positive semi-definite, so every kernel method accepts it.
+affinity = km.affinity(X, "rbf")
 embedding = KernelPCA(5, kernel="precomputed", random_state=0).fit_transform(affinity.matrix)
 
 found = {
     "k-means after a mean fill": k_means.fit_predict(SimpleImputer().fit_transform(X)),
-    "k-means on the calibrated affinity": k_means.fit_predict(embedding),
+    "k-means on the affinity": k_means.fit_predict(embedding),
     "km.cluster": km.cluster(X, 5),
     "k-means with nothing missing": k_means.fit_predict(pixels),
 }

@@ -26,7 +26,7 @@ _CALIBRATORS: dict[str, dict] = {
     "CYCLIC": {"method": "cyclic", **_BLOCKS},
     "PARALLEL": {"method": "parallel", **_BLOCKS},
 }
-_OURS: dict[str, dict] = {"calibrated": {}, "model": {"estimator": "model"}}
+_OURS: dict[str, dict] = {name: {"estimator": name} for name in ("calibrated", "model")}
 
 
 def mixture_fill(X: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ def measure(n, **options):
     warnings.simplefilter("ignore", km.DataWarning)
     X, full, _ = workloads.mnist(n, 0.3)
     before = unit_g(n)
-    seconds, result = timed(lambda: km.affinity(X, **options))
+    seconds, result = timed(lambda: km.affinity(X, estimator="calibrated", **options))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     g = (before + unit_g(n)) / 2
     msd = 1000 * factored_msd(result.factor, full)

@@ -21,7 +21,7 @@ def job_for(values, metric, options):
 
     def job(**more):
         if metric:
-            return km.affinity(values, metric, **more)
+            return km.affinity(values, metric, estimator="calibrated", **more)
         return km.calibrate(values, **options, **more)
 
     return job, unit_e(np.nan_to_num(matrix), 2 if len(matrix) < 1500 else 1)

@@ -35,7 +35,7 @@ def two_workers(memory_limit="3GB"):
 def calibrated(X, method, **options):
     options["tol"] = 4e-3 if method == "parallel" else None  # its default takes far more rounds
     with warnings.catch_warnings(action="ignore", category=km.DataWarning):
-        return km.affinity(X, "cosine", method=method, **options)
+        return km.affinity(X, "cosine", estimator="calibrated", method=method, **options)
 
 
 def peak_megabytes(status):

@@ -95,6 +95,6 @@ class Million(_Case):
         seconds, result = timed(lambda: km.affinity(X, tol=5e-2))
         peak, part = peak_gigabytes() - held, slice(20_000)
         ours = factored_msd(result.factor[part], full[part])
-        exact = factored_msd(km.affinity(X[part]).factor, full[part])
+        exact = factored_msd(km.affinity(X[part], estimator="calibrated").factor, full[part])
         values = seconds, seconds / g, peak, result.factor.shape[1], result.converged
         return dict(zip(self.params, map(float, (*values, 1000 * ours, ours / exact)), strict=True))

@@ -1,7 +1,7 @@
 """From a table with holes to an affinity matrix."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from kernmend._core.matrices.base import SMALL_TILE, TILE, SymmetricMatrix
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.survey import Survey, survey
-from kernmend._core.memory import within_memory_limit
+from kernmend._core.memory import claim_memory, within_memory_limit
 from kernmend._core.options import RandomState, check_choice
 from kernmend._core.progress import Callback
 from kernmend._core.resources import Resources
@@ -45,6 +45,7 @@ from kernmend._similarity.model.caveats import warn_of_assumptions
 from kernmend._similarity.model.estimate import ModelEstimate
 from kernmend._similarity.pairwise import checked_gamma
 from kernmend._similarity.preparation import Features, as_prepared, compared, read
+from kernmend._tables.cells import row_peaks, table_bytes
 from kernmend._tables.coverage import Coverage
 from kernmend._tables.kinds import TypedTable
 from kernmend._tables.overlap import isolated_rows
@@ -314,6 +315,9 @@ def modelled_affinity(
         fitted, features, metric, checked_gamma(table, metric, gamma, n_threads)
     )
     source, n_undefined, choice = estimate.source, warn_of_assumptions(estimate), estimate.choice
+    claim_memory(table_bytes(table), "A copy of X", "pass fewer rows or columns")
+    kept = replace(table, values=table.values.copy())  # The caller may change theirs.
+    peak = 1.0 if METRICS[metric].diagonal else float(row_peaks(table).max())
     return Affinity(
         ComputedMatrix(source, n_threads),
         method=str(choice or LATENT),
@@ -326,6 +330,8 @@ def modelled_affinity(
         is_psd=True,
         no_evidence=np.union1d(isolated_rows(table), source.undefined_rows),
         choice=choice,
+        start=partial(pairwise_estimate, kept, metric, gamma=estimate.gamma, n_threads=n_threads),
+        unit=peak * peak or 1.0,
     )
 
 

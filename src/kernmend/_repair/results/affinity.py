@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ _ROWS_FOR_REPR = 500
 
 
 class Change(NamedTuple):
-    """An entry that calibration moved. Rows and columns are labels where there are any."""
+    """An entry that was moved. Rows and columns are labels where there are any."""
 
     row: Any
     column: Any
@@ -93,7 +94,7 @@ class Affinity:
         gain: float | None = None,
         gain_certified: bool = False,
         is_psd: bool | None = None,
-        start: TileSource | None = None,
+        start: TileSource | Callable[[], TileSource] | None = None,
         unit: float = 1.0,
         measure_now: bool = False,
         unclipped: bool = False,
@@ -104,7 +105,11 @@ class Affinity:
         self.converged, self.history = bool(converged), history or []
         self.gain, self.gain_certified = None if gain is None else float(gain), gain_certified
         self._store, self._container, self._is_psd = store, container, is_psd
-        self._start, self._unit = start, unit
+        self._unit = unit
+        if callable(start):
+            self._make_start = start
+        else:
+            self._start = start
         self._is_unclipped = unclipped or is_unclipped(store)
         self._band: tuple[slice, np.ndarray] | None = None
         # The caller may change an array of theirs later, so the distance from it cannot wait.
@@ -131,7 +136,7 @@ class Affinity:
 
     @property
     def distance(self) -> float | None:
-        """The Frobenius distance from the input; None after `overwrite`, and for a model."""
+        """The Frobenius distance from the input or the pairwise estimate; None after `overwrite`."""
         if self._distance is None:
             self._distance = self._measure()
         return self._distance
@@ -237,10 +242,10 @@ class Affinity:
         return np.sqrt(squares, out=squares)
 
     def largest_changes(self, k: int = 10) -> list[Change]:
-        """Return the k entries that calibration moved most, each pair once."""
+        """Return the k pairs that differ most from the input, or from the pairwise estimate."""
         k = check_integer("k", k)
         if self._start is None:
-            raise ValueError("there is no input to compare with: it was overwritten, or is a model")
+            raise ValueError("there is no input to compare with: it was overwritten, or not saved")
         if self._distance is not None and not math.isclose(
             self._distance, self._measure() or 0.0, rel_tol=1e-5
         ):
@@ -298,6 +303,11 @@ class Affinity:
         if self.n_undefined:
             parts.append(f"{self.n_undefined:,} undefined pairs")
         return f"Affinity({', '.join(parts)})"
+
+    @cached_property
+    def _start(self) -> TileSource | None:
+        """A model has no use for the pairwise estimate, so that is made only when asked for."""
+        return self._make_start()
 
     @cached_property
     def _factor_product(self) -> FactorProduct | None:
