@@ -322,7 +322,9 @@ def test_no_refusal_of_heavy_tails(exponent, n, p):
 @pytest.mark.parametrize("name", sorted(set(workloads.SOURCES) - {"invalid correlations"}))
 def test_no_refusal_of_the_projects_data(name):
     path = workloads.path(name)
-    if path.is_dir():
+    if name == "ratings":
+        tables = [workloads.ratings()[0]]
+    elif path.is_dir():
         tables = [pd.read_csv(file).select_dtypes("number") for file in path.glob("*.csv")]
     elif path.suffix == ".csv":
         tables = [read_table(path).labelled()]

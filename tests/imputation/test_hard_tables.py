@@ -112,9 +112,13 @@ def test_polars_labels_survive():
 def test_empty_rows_and_columns_are_named_once(function):
     X = pd.DataFrame(COUNTS, columns=list("abcde"))
     X.loc[3] = X["b"] = np.nan
-    with pytest.warns(km.DataWarning, match="row 3, column 'b'") as caught:
-        assert np.isfinite(np.asarray(function(X))).all()
-    assert len(caught) == 1
+    with pytest.warns(km.DataWarning) as caught:
+        answer = function(X)
+    if getattr(function, "func", None) is km.impute:
+        assert answer.pop("b").isna().all()
+    assert np.isfinite(np.asarray(answer)).all()
+    said = " ".join(str(each.message) for each in caught)
+    assert said.count("row 3") == said.count("column 'b'") == 1
 
 
 DEGENERATE = {
@@ -138,6 +142,8 @@ DEGENERATE = {
 def test_degenerate_tables_give_finite_answers(X):
     for name, function in EVERY.items():
         answer = function(X)
+        if name in IMPUTERS:  # An empty column stays empty.
+            answer = answer[:, ~np.isnan(X).all(axis=0)]
         assert np.isfinite(answer).all(), name
         if name in IMPUTERS and name != "zero" and np.nanmin(X) == np.nanmax(X):
             assert (answer == np.nanmin(X)).all(), name
@@ -174,8 +180,10 @@ def test_bad_tables_get_clear_errors(function, X, message):
 @each({**MAIN, "convex": convex})
 def test_a_job_too_large_is_refused_before_it_starts(function, monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 10**7)
+    X = np.zeros((5000, 50))
+    X[0, 0] = 0 if function is convex else np.nan
     with pytest.raises(MemoryError, match=r"needs .* MB"):
-        function(np.zeros((5000, 50)))
+        function(X)
 
 
 @each({**MAIN, "convex": lambda X, **options: convex(np.nan_to_num(X), **options)})

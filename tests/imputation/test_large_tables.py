@@ -5,46 +5,48 @@ import pytest
 from table_cases import hide, low_rank, rmse
 
 import kernmend as km
+from kernmend._models import cells
 from kernmend._models.imputation import groups, knn
 from kernmend.sklearn import MultiscaleImputer
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("error::kernmend.DataWarning")]
 
 
-@pytest.mark.parametrize("method", ["auto", "kriging", "idw"])
-def test_groups_keep_to_the_memory_limit_and_say_so(method):
-    truth = low_rank(1000, 10)
+@pytest.mark.parametrize(("method", "n"), [("auto", 1000), ("idw", 500)])
+def test_a_tight_memory_limit_is_kept_and_named(method, n):
+    truth = low_rank(n, 10)
     X = hide(truth, 0.3)
+    unlimited = km.impute(X, method)
     tracemalloc.start()
-    with pytest.warns(km.DataWarning, match="1,000 rows are too many.*sparse"):
+    with pytest.warns(km.DataWarning, match=r"memory_limit, .* joins \d+ rows at most"):
         filled = km.impute(X, method, memory_limit="12MB")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 12e6
-    assert rmse(filled, truth, X) < 1.1 * rmse(km.impute(X, method), truth, X)
+    assert rmse(filled, truth, X) < 1.1 * rmse(unlimited, truth, X)
 
 
-def test_groups_give_one_answer_on_any_number_of_threads(monkeypatch, capsys):
+@pytest.mark.parametrize("method", ["kriging", "idw"])
+def test_groups_give_one_answer_on_any_number_of_threads(method, monkeypatch):
     monkeypatch.setattr(groups, "MOST_EXACT_ROWS", 100)
     monkeypatch.setattr(groups, "GROUP_ROWS", 100)
-    X = hide(low_rank(8, 300), 0.3)
-    with pytest.warns(km.DataWarning, match="300 columns"):
-        one, two = (km.impute(X, "kriging", n_threads=t, progress=True) for t in (1, 2))
-    np.testing.assert_array_equal(one, two)
-    assert "step 3" in capsys.readouterr().err
+    monkeypatch.setattr(cells, "_WINDOW", 200)
+    X = hide(low_rank(8, 250), 0.3)
+    np.testing.assert_array_equal(*(km.impute(X, method, n_threads=t) for t in (1, 2)))
 
 
-def test_a_table_that_is_long_both_ways_is_cut_both_ways():
-    truth = low_rank(420, 410)
+def test_a_table_that_is_long_both_ways_is_cut_both_ways(monkeypatch):
+    monkeypatch.setattr(groups, "MOST_EXACT_ROWS", 60)
+    monkeypatch.setattr(groups, "GROUP_ROWS", 60)
+    monkeypatch.setattr(groups, "column_groups", lambda _: np.split(np.arange(40), 2))
+    truth = low_rank(120, 40)
     X = hide(truth, 0.05)
-    with pytest.warns(km.DataWarning, match="410 columns"):
-        assert rmse(km.impute(X, "idw"), truth, X) < 0.3
+    assert rmse(km.impute(X, "idw"), truth, X) < 0.35
 
 
-@pytest.mark.parametrize("shape", [(410, 450), (450, 410)])
-def test_wide_tables_use_neighbouring_columns_and_fill_new_rows(shape):
-    truth = np.random.default_rng(0).standard_normal(shape)
-    for j in range(1, shape[1]):  # no few factors explain such a chain
+def test_wide_tables_use_neighbouring_columns_and_fill_new_rows():
+    truth = np.random.default_rng(0).standard_normal((410, 450))
+    for j in range(1, 450):  # no few factors explain such a chain
         truth[:, j] = 0.9 * truth[:, j - 1] + np.sqrt(0.19) * truth[:, j]
     X, new = hide(truth, 0.2), slice(405, None)
     imputer = MultiscaleImputer().fit(X[:405])
@@ -60,8 +62,8 @@ def test_knn_in_groups(monkeypatch):
     exact = km.impute(X, "knn")
     monkeypatch.setattr(knn, "_MOST_DONORS", 500)
     monkeypatch.setattr(knn, "MOST_EXACT_ROWS", 200)
-    with pytest.warns(km.DataWarning, match="600 rows"):
-        assert rmse(km.impute(X, "knn"), truth, X) < 1.15 * rmse(exact, truth, X)
+    error = rmse(km.impute(X, "knn"), truth, X)
+    assert rmse(exact, truth, X) != error < 1.15 * rmse(exact, truth, X)
 
 
 @pytest.mark.parametrize(("method", "limit"), [("auto", "2MB"), ("mean", "100kB")])

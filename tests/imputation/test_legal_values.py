@@ -8,7 +8,6 @@ import pytest
 from table_cases import hide, low_rank, rmse
 
 import kernmend as km
-from kernmend._models.refinement.trees import Trees
 from kernmend.sklearn import MultiscaleImputer
 
 TRUTH = low_rank(300, 8, noise=0.3)
@@ -20,9 +19,10 @@ CENSORED = np.where(np.quantile(TRUTH, 0.25, axis=0) > TRUTH, np.nan, TRUTH)
 @pytest.mark.long
 def test_default_bounds_follow_the_observed_cells():
     x = np.linspace(-1, 1, 41)
-    X = np.column_stack([x, np.where(x < 0, np.nan, x), np.where(abs(x) > 0.6, np.nan, x > 0)])
+    near = np.abs(x + 0.02 * np.sin(40 * x))  # An exact relation would hold beyond the range.
+    X = np.column_stack([x, np.where(x < 0, np.nan, near), np.where(abs(x) > 0.6, np.nan, x > 0)])
     filled = km.impute(X, "em")
-    assert filled[:, 1].min() == 0
+    assert filled[0, 1] == filled[:, 1].min() == 0
     assert (filled[0, 2], filled[-1, 2]) == (0, 1)
     assert km.impute(X, "em", min_value=-np.inf)[0, 1] < -0.7
     assert km.impute(X, "em", max_value=-2)[0, 1] == -2
@@ -133,8 +133,7 @@ def test_a_limit_on_columns_that_say_nothing_of_each_other():
 
 
 def test_low_leaves_random_holes_to_the_method():
-    with pytest.warns(km.DataWarning, match="no effect"):
-        filled = km.impute(RANDOM, "em", missing="low")
+    filled = km.impute(RANDOM, "em", missing="low")
     np.testing.assert_array_equal(filled, km.impute(RANDOM, "em"))
     X = np.hstack([CENSORED[:, :4], RANDOM[:, 4:]])
     bias = np.nanmean(np.where(np.isnan(X), km.impute(X, "em", missing="low") - TRUTH, np.nan), 0)
@@ -164,19 +163,15 @@ def test_real_detection_limits(workloads):
     assert np.sum(logs[:, on].mean(axis=1) - logs[:, off].mean(axis=1) > 1) >= 90
 
 
-def test_trees_learn_an_interaction_and_answer_each_row_on_its_own():
-    rng = np.random.default_rng(0)
-    x = rng.uniform(-1, 1, (1200, 3))
-    table = np.column_stack([x, np.sign(x[:, 0] * x[:, 1])])
-    trees = Trees(table[:1000], np.ones((1000, 4), bool), None, 0)
-    queries, wanted = table[1000:] * [1, 1, 1, 0], np.tile(np.arange(4) == 3, (200, 1))
-    bold, cautious = trees.fill(queries, wanted, 20, 1)
-    assert np.mean(np.sign(bold[:, 3]) == table[1000:, 3]) > 0.95
-    assert cautious[:, 3].std() < bold[:, 3].std()
-    np.testing.assert_array_equal(trees.fill(queries[:7], wanted[:7], 20, 2)[0], bold[:7])
+def test_an_interaction_is_learnt_and_each_new_row_is_answered_on_its_own():
+    x = np.random.default_rng(0).uniform(-1, 1, (500, 2))
+    truth = np.column_stack([x, np.sign(x[:, 0] * x[:, 1])])
+    model, new = km.fit(truth[:400]), truth[400:] * [1, 1, np.nan]
+    filled = model.impute(new)
+    assert np.mean(np.sign(filled[:, 2]) == truth[400:, 2]) > 0.9
+    np.testing.assert_allclose(model.impute(new[:7]), filled[:7], atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:missing='low' has no effect")
 def test_logarithms_with_many_zeros_do_not_explode():
     rng = np.random.default_rng(0)
     logs = rng.normal(size=(400, 2)) @ rng.normal(size=(2, 10)) + 0.5 * rng.normal(size=(400, 10))

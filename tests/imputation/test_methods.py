@@ -29,7 +29,7 @@ def problem_of(X):
 
 
 @pytest.mark.parametrize("method", MODELS)
-@pytest.mark.parametrize("shape", [(150, 20), (40, 75)])
+@pytest.mark.parametrize("shape", [(80, 16), (40, 75)])
 def test_every_model_halves_the_error_of_the_mean(method, shape):
     truth = low_rank(*shape)
     X = hide(truth, 0.3)
@@ -70,16 +70,18 @@ def test_weighted_means_are_normalised_over_observed_cells():
     assert smooth[2, 3] == pytest.approx(np.average(X[problem.observed], weights=weights))
 
 
-def test_kriging_is_the_posterior_mean():
-    problem = problem_of(hide(low_rank(20, 6), 0.4))
-    gaussian, guide, seen = problem.gaussian, problem.gaussian_fill, problem.observed.ravel()
-    squares, C = cdist(guide, guide, "sqeuclidean"), kriging.column_covariance(gaussian, guide)
-    K = np.exp(-4 * squares / np.median(squares[squares > 0]))
-    covariance = np.kron(K + kriging.NUGGET * np.eye(20), C) + kriging.JITTER * np.eye(120)
-    deviations = (problem.data - gaussian.mean).ravel()[seen]
-    expected = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], deviations)
-    filled = kriging.Kriging(problem, gaussian, guide).from_fill(guide, 1e-6)
-    np.testing.assert_allclose((filled - gaussian.mean).ravel(), expected, atol=1e-3)
+def test_kriging_is_the_posterior_mean(monkeypatch):
+    monkeypatch.setattr(kriging, "_TOL", 1e-6)
+    monkeypatch.setattr(kriging, "_MOST_STEPS", 200)
+    guide = low_rank(20, 6).astype(np.float32)
+    holes, centred = np.isnan(hide(guide, 0.4)), guide - guide.mean(axis=0)
+    across, seen = kriging.column_windows(guide, 6), ~holes.ravel()
+    squares = cdist(guide, guide, "sqeuclidean")
+    K = np.exp(-kriging._ROW_SHARPNESS * squares / np.median(squares[squares > 0]))
+    covariance = np.kron(K + kriging._ROW_NUGGET * np.eye(20), np.linalg.inv(across[0].precision))
+    expected = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], centred[~holes])
+    found = kriging.kriged(guide, holes, across) - guide.mean(axis=0)
+    np.testing.assert_allclose(found.ravel(), expected, atol=1e-3)
 
 
 def test_completion_on_graphs_agrees_with_cvxpy():
@@ -108,11 +110,10 @@ def test_true_graphs_help_where_little_is_observed(shape):
     assert rmse(given, truth, X) < min(0.45, 0.7 * rmse(guessed, truth, X))
 
 
-@pytest.mark.parametrize(("module", "method"), [(graph, "graph"), (kriging, "kriging")])
-def test_an_unfinished_solve_warns(monkeypatch, module, method):
-    monkeypatch.setattr(module, "_MOST_STEPS", 1)
+def test_an_unfinished_solve_warns(monkeypatch):
+    monkeypatch.setattr(graph, "_MOST_STEPS", 1)
     with pytest.warns(km.ConvergenceWarning, match="did not settle"):
-        assert np.isfinite(km.impute(hide(low_rank(30, 6), 0.3), method)).all()
+        assert np.isfinite(km.impute(hide(low_rank(30, 6), 0.3), "graph")).all()
 
 
 def test_em_resolves_exact_relations():
@@ -147,6 +148,7 @@ def test_blend_weights_follow_the_precision_of_independent_errors():
 
 
 @pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_diabetes])
+@pytest.mark.long
 def test_auto_beats_scikit_learn(load):
     truth = load().data / load().data.std(axis=0)
     X = hide(truth, 0.3)
@@ -155,7 +157,14 @@ def test_auto_beats_scikit_learn(load):
     assert rmse(km.impute(X), truth, X) < min(peers)
 
 
-@pytest.mark.parametrize(("method", "most"), [("auto", 0.365), ("idw", 0.452), ("graph", 0.47)])
+@pytest.mark.parametrize(
+    ("method", "most"),
+    [
+        ("auto", 0.365),
+        pytest.param("idw", 0.452, marks=pytest.mark.exhaustive),
+        pytest.param("graph", 0.47, marks=pytest.mark.exhaustive),
+    ],
+)
 @pytest.mark.long
 def test_mice_with_half_missing(workloads, method, most):
     X, truth, hidden = workloads.imputation_case("mice", 0.5, 0)

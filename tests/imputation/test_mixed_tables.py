@@ -72,10 +72,10 @@ def test_every_method_gives_legal_values(method):
     assert set(filled.job) == set(FULL.job)
 
 
-def test_ids_pass_through_and_are_named():
+@pytest.mark.filterwarnings("error:.*name")
+def test_ids_pass_through():
     given = X[:60].assign(name=[f"p{i}" if i else None for i in range(60)])
-    with pytest.warns(km.DataWarning, match="column 'name'"):
-        filled = km.impute(given, "em")
+    filled = km.impute(given, "em")
     pd.testing.assert_frame_equal(filled, km.impute(X[:60], "em").assign(name=given.name))
 
 

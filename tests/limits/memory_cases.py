@@ -77,6 +77,13 @@ def add(function, name, make_input, *arguments, **options):
     CASES[f"{function.__name__}-{name}"] = case
 
 
+def fit(X, **options):
+    """The limit holds for the answers too."""
+    model = km.fit(X, **options)
+    model.impute(X[::-1][:50], return_std=True)
+    model.neighbors()
+
+
 def fitted(cls):
     def fit(X, *arguments, **options):
         return cls(*arguments, **options).fit(X)
@@ -141,7 +148,10 @@ add(km.affinity, "sparse", lambda n: sparse.csr_array(binary(n)), **BRIEF)
 add(km.affinity, "columns", lambda n: table(n, 2 * n).T.copy(), between="columns", **BRIEF)
 add(km.affinity, "pairwise", longer(2), estimator="pairwise")
 add(km.affinity, "model", longer(1, 800), estimator="model")
-add(km.affinity, "auto", table, estimator="auto")
+add(km.affinity, "auto", table)
+add(km.affinity, "auto-rbf", longer(2), "rbf", standardize=True)
+add(km.affinity, "auto-wide", lambda n: table(n // 2, 600))
+add(km.affinity, "auto-sparse", lambda n: sparse.csr_array(binary(n)))
 add(km.neighbors, "pairwise", longer(2), estimator="pairwise")
 add(km.neighbors, "calibrated", longer(1.5), metric="cosine", estimator="calibrated")
 add(km.neighbors, "model", longer(2), estimator="model")
@@ -169,6 +179,8 @@ add(km.impute, "low", lambda n: censored(table(5 * n // 4)), missing="low")
 add(km.impute, "many-neighbours", table, "kriging", n_neighbors=500)
 add(km.impute, "knn-many", longer(4), "knn", n_neighbors=500)
 add(km.impute, "long-mean", lambda n: table(n, n), "mean")
+add(fit, "new-rows", table)
+add(fit, "mixed", mixed)
 add(fitted(MultiscaleImputer), "auto", table)
 add(fitted(MultiscaleImputer), "both-ways", lambda n: table(n // 4, n // 2))
 add(fitted(MultiscaleImputer), "em", longer(20), "em")

@@ -94,9 +94,10 @@ def test_euclidean_distances_ignore_the_origin_and_follow_the_unit(estimator, be
 
 @each_estimator
 @each_axis
-def test_standardize_removes_the_units_of_the_columns(estimator, between):
+@pytest.mark.parametrize("metric", ["cosine", "rbf"])
+def test_standardize_removes_the_units_of_the_columns(metric, estimator, between):
     pair = table(), changed("units of features")
-    assert_same(*(affinities(X, "cosine", estimator, between, standardize=True) for X in pair))
+    assert_same(*(affinities(X, metric, estimator, between, standardize=True) for X in pair))
 
 
 def assert_order_matters_no_more_than_the_seed(estimate, X, first, axes):

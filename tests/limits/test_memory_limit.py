@@ -25,6 +25,8 @@ CHEAP = [
     "load-npy",
     "affinity-plain",
     "affinity-jaccard",
+    "affinity-auto",
+    "fit-new-rows",
     "neighbors-calibrated",
     "distances-pairwise",
     "covariance-long",

@@ -14,16 +14,17 @@ from model_cases import (
     structured,
     table,
 )
+from table_cases import rmse
 
-from kernmend._models.latent import predictor as predictor_module
+import kernmend as km
+from kernmend._models import cells
 from kernmend._similarity import pairwise_estimate
 from kernmend._similarity.model import estimate as estimate_module
 
 
 @pytest.mark.parametrize(("metric", "binary"), KINDS)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_valid_and_far_better_than_pairwise(metric, binary, dtype):
-    full = structured(binary=binary)
+def test_valid_and_far_better_than_pairwise(metric, binary):
+    full, dtype = structured(binary=binary), np.float32  # float64 is in test_model_affinity.py
     X = hide(full, 0.4).astype(dtype)
     model = fit(X, metric)
     K, truth = dense(model), ordinary(full, metric, model.gamma)
@@ -70,17 +71,17 @@ def test_a_complete_table_can_still_place_incomplete_rows():
 
 
 def test_new_rows_are_checked():
-    model = fit(structured(20, 6, binary=True), "jaccard")
-    with pytest.raises(ValueError, match="5 features, the fitted rows 6"):
-        cross(model, table(np.ones((2, 5))))
+    model = km.fit(structured(20, 6, binary=True))
+    with pytest.raises(ValueError, match=r"5 columns.* 6"):
+        model.distances("jaccard", new=np.ones((2, 5)))
     with pytest.raises(ValueError, match="row 0, column 0"):
-        cross(model, table(np.full((2, 6), 2.0)))
+        model.distances("jaccard", new=np.full((2, 6), 2.0))
 
 
 def test_tiles_fit_into_strided_output():
     model = fit(hide(structured(50, 12), 0.7), "rbf")
     canvas = np.full((30, 40), -7.0)
-    model.fill(slice(5, 25), slice(15, 45), canvas[:20, :30], 1)
+    model.source.fill(slice(5, 25), slice(15, 45), canvas[:20, :30], 1)
     np.testing.assert_allclose(canvas[:20, :30], dense(model)[5:25, 15:45], atol=1e-14)
     assert (canvas[20:] == -7).all()
     assert (canvas[:, 30:] == -7).all()
@@ -98,24 +99,23 @@ def test_long_tables_are_fitted_on_a_sample_and_completed_in_batches(monkeypatch
     X = hide(full, 0.5)
     X[:-1, 0], X[-1, 0] = np.nan, full[-1, 0]
     whole = msd(dense(fit(X)), ordinary(full, "cosine"))
-    monkeypatch.setattr(predictor_module, "MOST_FITTED_ROWS", 200)
+    monkeypatch.setattr(cells, "MOST_FITTED_ROWS", 200)
     monkeypatch.setattr(estimate_module, "_CELLS_PER_BATCH", 3000)
     assert whole != msd(dense(fit(X)), ordinary(full, "cosine")) < 1.5 * whole
 
 
-def test_the_rank_follows_the_data():
-    def chosen(rank):
-        X = hide(structured(500, 100, rank=rank), 0.7)
-        return fit(X, "inner").predictor(1).ensemble.model.rank
-
-    assert chosen(2) <= 16
-    assert chosen(24) >= 32
+@pytest.mark.parametrize("rank", [2, 24])
+def test_the_rank_follows_the_data(rank):
+    full = structured(300, 80, rank=rank)
+    X = hide(full, 0.7)
+    # The noise is 0.4. One factor too few would add 1 to its variance.
+    assert rmse(fit(X, "inner").source.factor, full, X) < 0.44 * np.sqrt(1 + 2 * rank / 56)
 
 
 def test_local_models_take_over_where_one_subspace_does_not_fit():
     full = np.vstack([structured(80, 20, seed=seed, rank=2, noise=0.1) for seed in range(10)])
-    ensemble = fit(hide(full, 0.6), "inner").predictor(1).ensemble
-    assert ensemble.weights[1:].sum() > 2 * ensemble.weights[0]
+    X = hide(full, 0.6)
+    assert rmse(fit(X, "inner").source.factor, full, X) < 0.6 * rmse(km.impute(X, "em"), full, X)
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -141,7 +141,7 @@ def test_row_sizes_do_not_spoil_a_metric_that_ignores_them(metric):
     np.testing.assert_allclose(crossed[:, 5:], dense(model)[:5, 5:], atol=1e-4)
 
 
-def test_doubt_about_a_dominant_column_is_no_doubt_about_the_direction():
+def test_holes_in_a_dominant_column_leave_the_direction_sure():
     full = structured(200, 10)
     full[:, 0] = np.random.default_rng(0).uniform(300, 1500, 200)
     assert dense(fit(hide(full, 0.5))).min() > 0.99

@@ -74,3 +74,27 @@ def test_gower_ranks_the_neighbours_of_a_row_far_outside_the_fitted_range():
     for found in (km.neighbors(far, 3, "gower", reference=known), graph):
         assert np.reshape(found.indices, (2, 3)).tolist() == [[18, 16, 14], [1, 3, 5]]
     assert (np.diff(graph.data.reshape(2, 3)) > 0).all()
+
+
+@pytest.fixture(scope="module")
+def under_a_limit():
+    full = workloads.factor_table(120, 8)[1] / 2 + np.random.default_rng(1).normal(size=(120, 1))
+    full = full[full.max(axis=1) > -0.7]
+    given = np.where(full < -0.7, np.nan, full)
+    with pytest.warns(km.DataWarning, match="missing='low'"):
+        return km.fit(given, missing="low"), km.fit(given), km.fit(full)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda model: model.distances(),
+        lambda model: model.distances(between="columns"),
+        lambda model: model.affinity("pearson", between="columns").matrix,
+        lambda model: model.affinity("spearman").matrix,
+    ],
+    ids=["rows", "columns", "correlations", "ranks"],
+)
+def test_every_answer_knows_that_the_holes_are_low(under_a_limit, answer):
+    low, at_random, truth = map(answer, under_a_limit)
+    assert np.abs(low - truth).mean() < 0.7 * np.abs(at_random - truth).mean()

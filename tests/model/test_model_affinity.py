@@ -26,12 +26,7 @@ def test_kernel_pca_accepts_it_and_it_beats_calibration_on_structured_data(metri
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         result = model(X, metric)
-    assert (result.method, result.is_psd, result.gain, result.distance) == (
-        "model",
-        True,
-        None,
-        None,
-    )
+    assert (result.method, result.is_psd, result.gain) == ("model", True, None)
     assert_valid(result.matrix, metric)
     KernelPCA(kernel="precomputed").fit(result.matrix)
     calibrated, truth = (
@@ -93,7 +88,6 @@ def test_no_square_matrix_is_built_until_it_is_asked_for():
     [
         ({"min_overlap": 2}, "min_overlap"),
         ({"bounds": "tight"}, "bounds needs"),
-        ({"memory_limit": 1000}, "The model estimate needs"),
         ({"metric": "jaccard"}, "row 0, column 0"),
         ({"metric": "rbf", "gamma": -1}, "gamma"),
     ],
@@ -101,3 +95,8 @@ def test_no_square_matrix_is_built_until_it_is_asked_for():
 def test_options_that_cannot_apply_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         model(sparse.csr_array(structured(20, 5)), **options)
+
+
+def test_a_job_that_cannot_fit_is_refused():
+    with pytest.raises(MemoryError, match="The model estimate needs"):
+        model(structured(5000, 100), memory_limit="4MB")

@@ -120,7 +120,7 @@ def test_modelled_spearman_is_accurate_and_ignores_any_rising_function(estimator
     full = structured(60, 30, noise=0.3)
     X, truth = hide(full, 0.7), stats.spearmanr(full, axis=1).statistic
     found = km.affinity(X, "spearman", estimator=estimator).matrix
-    calibrated = km.affinity(X, "spearman").matrix
+    calibrated = km.affinity(X, "spearman", estimator="calibrated").matrix
     assert np.mean((found - truth) ** 2) < 0.7 * np.mean((calibrated - truth) ** 2)
     assert_allclose(km.affinity(np.exp(X), "spearman", estimator=estimator), found, atol=1e-12)
 

@@ -32,8 +32,7 @@ def plain(X, Y, metric):
     if metric == "spearman":
         return cdist(stats.rankdata(X, axis=1), stats.rankdata(Y, axis=1), "correlation")
     if metric == "gower":
-        gaps = np.abs(X[:, None] - Y) / np.ptp(Y, axis=0)
-        return np.minimum(gaps, 1).mean(axis=2)
+        return np.mean(np.abs(X[:, None] - Y) / np.ptp(Y, axis=0), axis=2)
     return cdist(X, Y, metric.replace("pearson", "correlation"))
 
 
@@ -189,12 +188,7 @@ def test_the_graph_stores_zero_distances_and_no_undefined_ones():
 
 def test_standardize_scales_the_columns_and_silences_the_warning():
     X = full_table("euclidean", 30, 4) * [1, 1, 1000, 1]
-    for call in (
-        km.neighbors,
-        km.distances,
-        partial(km.affinity, metric="rbf"),
-        partial(km.affinity, estimator="auto"),
-    ):
+    for call in (km.neighbors, km.distances, partial(km.affinity, metric="rbf")):
         with pytest.warns(km.DataWarning, match="column 2 holds 99.9% .* standardize=True"):
             call(X)
     km.affinity(X)
@@ -208,8 +202,9 @@ def test_standardize_scales_the_columns_and_silences_the_warning():
 
 
 def test_few_rows_give_fewer_neighbours():
+    assert km.neighbors([[0.0], [1.0], [5.0]]).indices.tolist() == [[1, 2], [0, 2], [1, 0]]
     with pytest.warns(km.DataWarning, match="only 2 to choose from"):
-        assert km.neighbors([[0.0], [1.0], [5.0]]).indices.tolist() == [[1, 2], [0, 2], [1, 0]]
+        assert km.neighbors([[0.0], [1.0], [5.0]], 3).indices.shape == (3, 2)
     with pytest.raises(ValueError, match="one row"):
         km.neighbors([[0.0, 1.0]])
     assert km.distances([[0.0, 1.0]]).tolist() == [[0.0]]
@@ -229,7 +224,7 @@ def test_common_slips_get_their_remedy():
 
 
 def test_what_cannot_fit_is_refused_before_the_fit(monkeypatch):
-    monkeypatch.setattr(index.Index, "__init__", None)
+    monkeypatch.setattr(index.Index, "estimate", None)
     X = np.random.default_rng(0).random((200_000, 2))
     with pytest.raises(MemoryLimitError, match="`neighbors` lists"):
         km.distances(X, memory_limit="8GB")

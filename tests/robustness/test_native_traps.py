@@ -176,9 +176,10 @@ X = np.random.default_rng(0).random((6000, 8))
 X[::2, 0] = np.nan
 A = 2 * np.eye(3000) - 1
 jobs = [lambda m=m: km.calibrate(A, method=m, n_blocks=2) for m in ("newton", "cyclic", "parallel")]
-jobs += [lambda: km.affinity(X), lambda: km.diagnose(A), lambda: km.affinity_bounds(X, "cosine")]
+jobs += [lambda: km.affinity(X, estimator="calibrated"), lambda: km.diagnose(A)]
+jobs += [lambda: km.affinity_bounds(X, "cosine")]
 jobs += [lambda: km.affinity(X, estimator="model").matrix, lambda: km.project_psd(A)]
-km.affinity(X[:500]), km.affinity(X[:500], estimator="model")  # starts the threads
+[km.affinity(X[:500], estimator=e) for e in ("calibrated", "model")]  # starts the threads
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (size + 100_000_000,) * 2)
 for job in jobs:

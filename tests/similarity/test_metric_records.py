@@ -73,8 +73,6 @@ def test_an_unknown_code_raises_in_every_kernel(form):
     [
         {"gamma": 2.0},
         {"value_range": (0, 1)},
-        {"symmetrize": True},
-        {"overwrite": True},
         {"tol": 1e-3, "estimator": "model"},
         {"method": "newton", "estimator": "pairwise"},
     ],

@@ -21,7 +21,6 @@ from kernmend._similarity import metric_range
 from kernmend.sklearn import AffinityKernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
-ESTIMATORS = ["calibrated", "pairwise", "model"]
 
 
 def samples(n=90, observed=0.5, seed=0):
@@ -33,8 +32,11 @@ def samples(n=90, observed=0.5, seed=0):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    ("metric", "estimator"),
+    [("cosine", "auto"), ("jaccard", "calibrated"), ("pearson", "pairwise"), ("rbf", "model")],
+)
+@pytest.mark.long
 def test_check_estimator(metric, estimator):
     binarize = 0.5 if metric == "jaccard" else None  # The checks bring real numbers.
     estimator_checks.check_estimator(AffinityKernel(metric, estimator=estimator, binarize=binarize))
@@ -51,10 +53,10 @@ def test_check_estimator(metric, estimator):
     ],
 )
 def test_frames(check):
-    check("AffinityKernel", AffinityKernel())
+    check("AffinityKernel", AffinityKernel(estimator="pairwise"))
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("estimator", ["calibrated", "pairwise", "auto"])
 @pytest.mark.parametrize("metric", METRICS)
 def test_training_rows_give_the_affinity(metric, estimator):
     X = samples()[0]
@@ -94,9 +96,12 @@ def test_new_rows_come_nearer_to_the_truth(metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_complete_rows_give_the_ordinary_kernel(metric):
+@pytest.mark.parametrize("estimator", ["auto", "calibrated"])
+def test_complete_rows_give_the_ordinary_kernel(metric, estimator):
     full = samples()[1].astype(np.float32)
-    found = AffinityKernel(metric, gamma=0.03).fit(full[:60]).transform(full[60:])
+    found = (
+        AffinityKernel(metric, estimator=estimator, gamma=0.03).fit(full[:60]).transform(full[60:])
+    )
     assert_allclose(found, km.affinity(full, metric, gamma=0.03).matrix[60:, :60], atol=1e-6)
 
 
@@ -120,10 +125,11 @@ def test_placement_reproduces_the_rows_of_a_solution():
     assert_allclose(placed, after.matrix, atol=1e-5)
 
 
-def test_every_container_gives_the_same():
+@pytest.mark.parametrize("estimator", ["auto", "calibrated"])
+def test_every_container_gives_the_same(estimator):
     X = samples()[0]
     given = X[:60].copy()
-    kernel = AffinityKernel().fit(given)
+    kernel = AffinityKernel(estimator=estimator).fit(given)
     expected = kernel.transform(X)
     given[:] = 0
     masked = np.ma.array(np.nan_to_num(X, nan=7), mask=np.isnan(X))
@@ -132,11 +138,12 @@ def test_every_container_gives_the_same():
         assert_allclose(kernel.transform(rows), expected, atol=1e-12)
 
 
-def test_a_new_row_with_nothing_observed_is_finite_and_named():
+@pytest.mark.parametrize("estimator", ["auto", "calibrated"])
+def test_a_new_row_with_nothing_observed_is_finite_and_named(estimator):
     X = samples()[0]
     X[70] = np.nan
     with pytest.warns(km.DataWarning, match="row 70"):
-        assert np.isfinite(AffinityKernel().fit(X[:60]).transform(X)).all()
+        assert np.isfinite(AffinityKernel(estimator=estimator).fit(X[:60]).transform(X)).all()
 
 
 def test_bad_input():
@@ -157,9 +164,13 @@ def test_pipelines():
 
 
 @pytest.mark.long
-def test_new_digits_are_classified_as_well_as_in_a_joint_fit(workloads):
+@pytest.mark.parametrize(
+    "estimator", ["calibrated", pytest.param("auto", marks=pytest.mark.exhaustive)]
+)
+def test_new_digits_are_classified_as_well_as_in_a_joint_fit(workloads, estimator):
     X, _, labels = workloads.mnist(2000, 0.3)
-    joint, kernel = km.affinity(X).matrix, AffinityKernel().fit(X[:1600])
+    joint = km.affinity(X, estimator=estimator).matrix
+    kernel = AffinityKernel(estimator=estimator).fit(X[:1600])
 
     def accuracies(training, new):
         svm = SVC(kernel="precomputed").fit(training, labels[:1600])

@@ -101,9 +101,23 @@ def compared(
     fitted: FittedTable, metric: Metric, between: str, standardize: bool, checks_units: bool = True
 ) -> tuple[FittedTable, Features]:
     """Return the model and the features of the rows to compare, which may be the columns."""
+    if fitted.options.missing == "low":
+        fitted = with_low_fills(fitted) if between != "rows" or metric.is_ranked else fitted.dense
     if (typed := oriented(fitted.typed, metric, between, standardize)) is not fitted.typed:
         fitted = FittedTable(typed, fitted.derived(typed.table).options, fitted.resources)
     return fitted, Features.of(fitted, metric, standardize, checks_units)
+
+
+def with_low_fills(fitted: FittedTable) -> FittedTable:
+    """Fill the holes that hide low values, which a new model would take for random ones."""
+    if fitted.options.missing != "low":
+        return fitted
+    fitted = fitted.dense
+    table, std = fitted.typed.table, fitted.prepared.std
+    is_low = False if std is None else std[:, fitted.coding.firsts] > 0
+    values = np.where(is_low, fitted.fill(all_numbers=True).mean, table.values)
+    typed = replace(fitted.typed, table=replace(table, values=values))
+    return FittedTable(typed, fitted.derived(table).options, fitted.resources)
 
 
 def prepared(

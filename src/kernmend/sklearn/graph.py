@@ -152,7 +152,7 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
     def _table(self, X: Any, reset: bool) -> Table:
         metric = affinity_behind(self.metric)[1]
         typed = self._read(X, metric, reset, None if reset else self._dtype)
-        return self._in_units(typed, metric, reset)
+        return self._in_units(typed, metric, self.estimator, reset)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -201,7 +201,8 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
             table = replace(table, values=table.values.copy())
         if self.binarize is not None:
             table = _binarized(table, check_number("binarize", self.binarize))
-        return self._in_units(replace(typed, table=table), metric, reset, checks_units=False)
+        typed = replace(typed, table=table)
+        return self._in_units(typed, metric, self.estimator_, reset, checks_units=False)
 
     def _fit_model(self, table: Table, resources: Resources) -> np.ndarray:
         gamma = checked_gamma(table, self.metric, self.gamma, resources.n_threads)

@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kernmend._core.options import check_flag
+from kernmend._api.affinity import ESTIMATORS, unfitted
+from kernmend._core.options import check_choice, check_flag
+from kernmend._core.resources import Resources
 from kernmend._models.table import numbers
 from kernmend._similarity.metrics import Metric
 from kernmend._similarity.preparation import scaling_of
@@ -47,12 +50,21 @@ class ComparesRows(StoredEstimator):
         return any(column.kind != "real" for column in getattr(self, "_columns", ()))
 
     def _in_units(
-        self, typed: TypedTable, metric: Metric, reset: bool, checks_units: bool = True
+        self,
+        typed: TypedTable,
+        metric: Metric,
+        estimator: str,
+        reset: bool,
+        checks_units: bool = True,
     ) -> Table:
         if reset:
-            self._scaling = scaling_of(
-                typed, metric, check_flag("standardize", self.standardize), checks_units
-            )
+            standardize, basis = check_flag("standardize", self.standardize), typed
+            if (standardize or metric.is_mixed) and not typed.table.is_sparse:
+                # As in the functions, no outlier sets a column's unit.
+                check_choice("estimator", estimator, ESTIMATORS)
+                values = unfitted(typed, estimator, Resources.of()).ordinary_values
+                basis = replace(typed, table=replace(typed.table, values=values))
+            self._scaling = scaling_of(basis, metric, standardize, checks_units)
         return self._scaling(typed.table)
 
     def _typed(self, table: Table) -> TypedTable:

@@ -143,10 +143,16 @@ class ModelEstimate:
     def _ranked(self) -> Table:
         return row_quantiles(self.table) if self.record.is_ranked else self.table
 
+    @property
+    def _models_features(self) -> bool:
+        """The latent model alone weighs columns by their units, so it needs the metric's."""
+        is_rescaled = not self._is_auto and self._features.scaling.scale is not None
+        return self.table.is_sparse or len(self.layout.dropped) > 0 or is_rescaled
+
     @cached_property
     def _has_view(self) -> bool:
         """Whether the cells that are modelled differ from the table's own."""
-        if self.table.is_sparse or len(self.layout.dropped) or self.record.is_ranked:
+        if self._models_features or self.record.is_ranked:
             return True
         return self.record.is_scale_free and not self._binary and self._fitted.sees_only_numbers
 
@@ -235,7 +241,7 @@ class ModelEstimate:
 
     def _mixed(self, new: TypedTable | None) -> MixedSource:
         fitted, features, kept = self._fitted, self._features, self.layout.block
-        if self.table.is_sparse or len(self.layout.dropped):
+        if self._models_features:
             kept = np.flatnonzero(~np.isnan(cells.dense_rows(self.table, slice(None))).all(axis=0))
 
             def narrowed(typed: TypedTable) -> TypedTable:
