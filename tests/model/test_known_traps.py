@@ -92,8 +92,9 @@ def under_a_limit():
         lambda model: model.distances(between="columns"),
         lambda model: model.affinity("pearson", between="columns").matrix,
         lambda model: model.affinity("spearman").matrix,
+        lambda model: model.covariance().matrix,
     ],
-    ids=["rows", "columns", "correlations", "ranks"],
+    ids=["rows", "columns", "correlations", "ranks", "covariance"],
 )
 def test_every_answer_knows_that_the_holes_are_low(under_a_limit, answer):
     low, at_random, truth = map(answer, under_a_limit)

@@ -34,7 +34,7 @@ from kernmend._models.saving import FORMAT, KIND, saved_form
 from kernmend._models.table import FitOptions, FittedTable, Missing
 from kernmend._repair.results.affinity import Affinity
 from kernmend._similarity.metrics import METRICS, MetricName
-from kernmend._similarity.preparation import Features, compared
+from kernmend._similarity.preparation import Features, compared, with_low_fills
 from kernmend._tables.containers import is_dask
 from kernmend._tables.kinds import TypedTable, as_typed_table
 
@@ -224,8 +224,11 @@ class TableModel:
         tol: float | None = None,
         max_iter: int = 1000,
     ) -> Covariance:
-        """Return the covariance of the columns of numbers, as `covariance` does."""
-        fitted = self._fitted
+        """Return the covariance of the columns of numbers, as `covariance` does.
+
+        Under `missing="low"` the fills of low values count as observed.
+        """
+        fitted = with_low_fills(self._fitted)
         return estimate_covariance(
             Features.of(fitted, METRICS["inner"], False, checks_units=False)(fitted.typed),
             fitted.resources,

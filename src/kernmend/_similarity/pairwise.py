@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from kernmend._core.matrices.base import Span, diagonal_cells, listed
+from kernmend._core.matrices.base import SMALLEST_TILE, Span, bands, diagonal_cells, listed
 from kernmend._core.memory import require_memory
 from kernmend._core.options import check_integer, check_number
 from kernmend._similarity.binary_kernel import BinaryKernel
@@ -153,13 +153,15 @@ def default_gamma(table: Table, min_overlap: int, n_threads: int) -> float:
     # In units of a typical value, the squares stay in range.
     typical = np.quantile(peaks[peaks > 0], 0.5, method="lower")
     unit = math.ldexp(1, min(max(math.frexp(typical)[1], -1000), 1000))
-    exponents = np.empty((len(rows), len(rows)))
-    kernel = kernel_for(sample, Rule(RBF, min_overlap, 1 / unit))
-    fill_tile(kernel, 0, 0, exponents, n_threads)
-    exponents = exponents[np.triu(exponents < 0, 1)]
+    kernel, parts = kernel_for(sample, Rule(RBF, min_overlap, 1 / unit)), []
+    for band in bands(len(rows), SMALLEST_TILE):
+        tile = np.empty((band.stop - band.start, len(rows) - band.start))
+        fill_tile(kernel, band.start, band.start, tile, n_threads)
+        parts.append(tile[np.triu(tile < 0, 1)])
+    exponents = np.concatenate(parts)
     if exponents.size == 0:
         return 1.0
-    gamma = -1 / float(np.median(exponents)) / unit / unit
+    gamma = -1 / float(np.median(exponents, overwrite_input=True)) / unit / unit
     if not np.finfo(np.float64).tiny <= gamma < math.inf:
         raise ValueError(
             f"The default gamma does not fit a float for values near {typical:.3g}; "

@@ -136,7 +136,7 @@ class Affinity:
 
     @property
     def distance(self) -> float | None:
-        """The Frobenius distance from the input or the pairwise estimate; None after `overwrite`."""
+        """The Frobenius distance from the input or pairwise estimate; None after `overwrite`."""
         if self._distance is None:
             self._distance = self._measure()
         return self._distance
