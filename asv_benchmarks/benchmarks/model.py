@@ -1,4 +1,4 @@
-"""The model estimator: accuracy, time in G, and where it wins or loses against calibration."""
+"""The fitted model: accuracy, time beside its peers, and where it loses against calibration."""
 
 import warnings
 from functools import partial
@@ -101,52 +101,80 @@ def through_knn_imputer(X, options):
     return pairwise_kernels(KNNImputer().fit_transform(X), **options)
 
 
-def through_model(X, options):
-    return km.affinity(X, estimator="model", **options).matrix
+def through_model(X, options, estimator):
+    return km.affinity(X, estimator=estimator, **options).matrix
 
 
 @reads("mice", "lung", "voice", "dna", "uci")
 class Board:
     """Forty real cases, beside `KNNImputer` and a kernel."""
 
-    params = ["time ratio", "msd ratio", "recall"]
-    param_names = ["figure"]
+    params = ["auto", "model"], ["time ratio", "msd ratio", "recall"]
+    param_names = ["estimator", "figure"]
     timeout = 300
 
-    @slow
-    def track_figure(self, figure):
-        found = []
+    def figures(self, estimator):
+        found, ways = [], (partial(through_model, estimator=estimator), through_knn_imputer)
         for _, X, options, truth in workloads.board():
-            runs = (timed(partial(way, X, options)) for way in (through_model, through_knn_imputer))
+            runs = (timed(partial(way, X, options)) for way in ways)
             found.append([(took, *workloads.kernel_scores(K, truth)) for took, K in runs])
         (seconds, errors, recalls), (peer_seconds, peer_errors, _) = np.transpose(found, (1, 2, 0))
         return {
             "time ratio": seconds.sum() / peer_seconds.sum(),
             "msd ratio": np.exp(np.log(errors / peer_errors).mean()),
             "recall": recalls.mean(),
-        }[figure]
+        }
+
+    @slow
+    def track_figure(self, estimator, figure):
+        return self.figures(estimator)[figure]
 
 
 class FactorTable:
+    params, param_names = ["auto", "model"], ["estimator"]
+
+    def setup(self, estimator):
+        self.X, self.full = workloads.factor_table(5000)
+        self.options = workloads.median_rbf(self.full)
+
     @slow
-    def track_5000_rows_over_knn_imputer(self):
-        X, full = workloads.factor_table(5000)
-        ways, options = (through_model, through_knn_imputer), workloads.median_rbf(full)
-        own, peer = (timed(partial(way, X, options))[0] for way in ways)
+    def track_5000_rows_over_knn_imputer(self, estimator):
+        own = timed(partial(through_model, self.X, self.options, estimator))[0]
+        return own / timed(partial(through_knn_imputer, self.X, self.options))[0]
+
+    @slow
+    def track_5000_rows_msd_1000(self, estimator):
+        truth = workloads.kernel(self.full, **self.options)
+        return 1000 * np.mean((through_model(self.X, self.options, estimator) - truth) ** 2)
+
+
+class TinyTable:
+    params, param_names = ["impute", "neighbors", "affinity"], ["function"]
+
+    def track_30_rows_over_iterative_imputer(self, function):
+        X = workloads.factor_table(30, 5)[0]
+        jobs = getattr(km, function), IterativeImputer().fit_transform
+        own, peer = (timed(partial(job, X), 3)[0] for job in jobs)
         return own / peer
 
-    @slow
-    def track_5000_rows_msd_1000(self):
-        X, full = workloads.factor_table(5000)
-        options = workloads.median_rbf(full)
-        return 1000 * np.mean((through_model(X, options) - workloads.kernel(full, **options)) ** 2)
 
-    def track_30_rows_over_iterative_imputer(self):
-        X = workloads.factor_table(30, 5)[0]
-        return (
-            timed(lambda: model(X), 2)[0]
-            / timed(partial(IterativeImputer().fit_transform, X), 2)[0]
-        )
+class OneFit:
+    """Four answers from one fit, and from the four functions."""
+
+    params, param_names = ["one fit", "apart"], ["way"]
+
+    @slow
+    def track_seconds(self, way):
+        X = workloads.factor_table(5000)[0]
+
+        def together():
+            fitted = km.fit(X)
+            return fitted.impute(), fitted.neighbors(), fitted.affinity(), fitted.cluster(5)
+
+        def apart():
+            return km.impute(X), km.neighbors(X), km.affinity(X), km.cluster(X, 5)
+
+        return timed(together if way == "one fit" else apart)[0]
 
 
 def situation(name):
