@@ -7,10 +7,12 @@ from kernmend._api.affinity import affinity
 from kernmend._api.cluster import cluster
 from kernmend._api.compare import Comparison, compare
 from kernmend._api.covariance import covariance
+from kernmend._api.draws import multiple_impute
 from kernmend._api.impute import impute
 from kernmend._api.load import load
 from kernmend._api.model import TableModel, fit
 from kernmend._api.neighbors import Neighbors, distances, neighbors
+from kernmend._api.pool import pool
 from kernmend._api.repair import (
     calibrate,
     nearest_correlation,
@@ -24,6 +26,7 @@ from kernmend._coclustering.result import CoClustering
 from kernmend._core.config import __version__, show_config
 from kernmend._core.errors import ConvergenceWarning, DataWarning, InfeasibleError
 from kernmend._models.covariance.result import Covariance
+from kernmend._models.draws.pooling import Pooled
 from kernmend._repair.diagnosis import Diagnosis, diagnose
 from kernmend._repair.projections import project_box, project_psd
 from kernmend._repair.results.affinity import Affinity
@@ -43,6 +46,7 @@ __all__ = [
     "InfeasibleError",
     "Multiscale",
     "Neighbors",
+    "Pooled",
     "TableModel",
     "__version__",
     "affinity",
@@ -58,11 +62,13 @@ __all__ = [
     "fit",
     "impute",
     "load",
+    "multiple_impute",
     "multiscale",
     "nearest_correlation",
     "nearest_covariance",
     "nearest_distances",
     "neighbors",
+    "pool",
     "project_box",
     "project_psd",
     "show_config",

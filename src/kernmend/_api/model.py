@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from kernmend._api.affinity import modelled_affinity
 from kernmend._api.cluster import clusters_of
+from kernmend._api.draws import drawn_tables, level_chances
 from kernmend._api.fitting import (
     detached,
     filled_table,
@@ -168,6 +169,28 @@ class TableModel:
             checks = self.check_input, self.memory_limit
             return lazily_filled(fitted, source, columns, return_std, *checks)
         return filled_table(fitted, self._read(new, fitted, keep_sparse=False), columns, return_std)
+
+    @within_memory_limit
+    def multiple_impute(
+        self, m: int = 20, new: TableLike | None = None, *, columns: ColumnChoice | None = None
+    ) -> list[Any]:
+        """Return `m` random completions of the fitted or `new` rows, as `multiple_impute` does."""
+        fitted = self._fitted.dense
+        return drawn_tables(fitted, m, self._read(new, fitted, keep_sparse=False), columns)
+
+    @within_memory_limit
+    def probabilities(self, column: Any, new: TableLike | None = None) -> Frame:
+        """Return the chance of each level of a category or a boolean, in the fitted or `new` rows.
+
+        Returns
+        -------
+        data frame
+            A column for each level. An observed cell has a 1 at its own. `impute` takes the
+            likeliest level, or the median one of an ordered category. A row is NaN for a level that
+            the fit has not seen, and for a hole that `impute` leaves empty.
+        """
+        fitted = self._fitted.dense
+        return level_chances(fitted, column, self._read(new, fitted, keep_sparse=False))
 
     @within_memory_limit
     def affinity(

@@ -206,11 +206,12 @@ IMPUTE: Flags = {
         names, "A,B", "fill only these columns; the others inform them", action="extend"
     ),
     "result": _choice("filled std", "write the table, or the deviation of each fill"),
+    "draws": _value(count, "M", "write the table as it came, then M random completions of it"),
     **FIT,
     **shared("standardize n_neighbors row_graph column_graph"),
 }
 
-REPORT: Flags = shared("model") | FIT
+REPORT: Flags = shared("model") | FIT | shared("plot")
 
 COCLUSTER: Flags = {
     "gamma_rows": _value(float, "X", "cost of distinct rows: more gives fewer", required=True),

@@ -15,6 +15,7 @@ import pandas as pd
 import kernmend as km
 from kernmend._core.progress import progress_bar
 from kernmend.cli.console import Console
+from kernmend.cli.draws import expect_draws, long_output
 from kernmend.cli.framing import find_label
 from kernmend.cli.job import Job
 from kernmend.cli.long_tables import Fill, LongTable
@@ -34,9 +35,14 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     """Fill the holes of a table: numbers, categories, booleans and dates."""
     wants_std = arguments.pop("result", "filled") == "std"
     wanted = arguments.pop("fill", None)
-    job = Job(arguments, console, fills=not wants_std)
+    if (n_draws := arguments.pop("draws", None)) is not None:
+        _check_draws(n_draws, wants_std, arguments)
+    source, job = arguments["file"], Job(arguments, console, fills=not wants_std)
+    if n_draws:
+        job.protect(source or "-")
     options, is_new = job.options, "model" in job.options
     is_exact, may_sample = options.get("full_precision", False), takes_blocks(job.format)
+    may_sample &= not n_draws
     if options.get("method") == "auto":
         del options["method"]
     is_modelled = options.keys().isdisjoint(_OF_OTHER_METHODS)
@@ -46,6 +52,8 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     else:
         model, (table, framing) = None, read_to_fit(job, may_sample and is_modelled)
     job.expect_table(table)
+    if n_draws:
+        expect_draws(job, table, n_draws)
     frame, width = framing.frame(table, job.sampled_rows), len(framing.types)
     long = job.long_file and LongTable(job.long_file, table, framing)
     asked = {"columns": _chosen(wanted, frame, model), "return_std": wants_std}
@@ -54,6 +62,16 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     options = (
         fit_options(job, table, framing, frame) if model is None else vars(model._fitted.options)
     )
+
+    decimals = None if is_exact else _decimals_of_bounds(options)
+    if n_draws and model:
+        draws = model.multiple_impute(n_draws, frame if is_new else None, columns=asked["columns"])
+        job.write(long_output(table, framing.types, frame, draws, decimals))
+        describe(model, console)
+        tally = _Tally(list(framing.types))
+        tally.counted(table, frame, draws[0].iloc[:, :width])
+        console.say(f"{tally.summary(table.names())}, in each of {counted(n_draws, 'draw')}")
+        return
 
     def fill(rows: pd.DataFrame) -> pd.DataFrame:
         if model is None:
@@ -72,7 +90,6 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
         _write(job, table, (_frame_beside_labels(block, std) for block, _, std in blocks))
         tally = None
     else:
-        decimals = None if is_exact else _decimals_of_bounds(options)
         filling = Filling(table, framing.types, frame.iloc[:, :width], decimals)
         tally = _Tally(list(framing.types))
         _write(job, table, (filling.output(*tally.counted(*block)) for block in blocks))
@@ -80,6 +97,14 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
         describe(model, console)
     if tally is not None:
         console.say(tally.summary(table.names()))
+
+
+def _check_draws(n_draws: int, wants_std: bool, arguments: dict[str, Any]) -> None:
+    if not n_draws:
+        raise ValueError("--draws needs at least 1; 20 suits most analyses")
+    others = [name for name in _OF_OTHER_METHODS if arguments.get(name, "auto") != "auto"]
+    if others := others + ["result std"] * wants_std:
+        raise ValueError(f"--{others[0].replace('_', '-')} does not go with --draws")
 
 
 def _filled_blocks(

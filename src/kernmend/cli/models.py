@@ -47,6 +47,10 @@ def report(arguments: dict[str, Any], console: Console) -> None:
     names = [str(label + 1 if isinstance(label, int) else label) for label in labels]
     parts = [pd.Series(names), *map(_as_part, found.values())]
     job.write(columns_output(["column", *found], parts))
+    if job.picture:
+        with job.picture.panels(2) as (left, right):
+            job.picture.plot.holes(model, ax=left)
+            job.picture.plot.fills(model, ax=right)
     describe(model, console)
 
 

@@ -14,6 +14,7 @@ from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_flag
 from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
+from kernmend._models.draws.sampler import draw_tables
 from kernmend._models.imputation.legal import Bound, ColumnChoice
 from kernmend._models.imputation.registry import ImputerName
 from kernmend._models.panel.search import KeyChoice
@@ -45,6 +46,9 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         The columns to fill only with values that the training rows have. True is all.
     missing : {"random", "low"}, default "random"
         "low" says that cells are more often missing where they are small.
+    sample_posterior : bool, default False
+        Fill with a random draw, as `kernmend.multiple_impute` does, instead of the best guess. Each
+        `random_state` gives another draw. It needs `method="auto"`.
     add_indicator : bool, default False
         Append a column that marks the holes, for each column that had any in the fit.
     standardize : bool, default True
@@ -56,7 +60,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
     check_input : bool, default True
         Refuse input that is almost surely a mistake, such as -999 for a missing cell.
     random_state : int or generator, optional
-        Chooses the held-out cells and the trees. None is seed 0.
+        Chooses the held-out cells, the trees and the draw. None is seed 0.
     n_threads : int, optional
         By default, all that this process may use.
     memory_limit : int or str, optional
@@ -65,6 +69,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
     Attributes
     ----------
     model_ : kernmend.TableModel
+        `model_.impute(new, return_std=True)` also says how sure each fill of new rows is.
     indicator_features_ : ndarray of int
         The columns that get an indicator.
     n_features_in_ : int
@@ -102,6 +107,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         max_value: Bound | None = None,
         discrete: ColumnChoice | None = None,
         missing: Missing = "random",
+        sample_posterior: bool = False,
         add_indicator: bool = False,
         standardize: bool = True,
         n_neighbors: int | None = None,
@@ -119,6 +125,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         self.max_value = max_value
         self.discrete = discrete
         self.missing = missing
+        self.sample_posterior = sample_posterior
         self.add_indicator = add_indicator
         self.standardize = standardize
         self.n_neighbors = n_neighbors
@@ -134,6 +141,8 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         """Fill X, and keep what is needed to fill other rows."""
         resources = Resources.of(self.random_state, self.n_threads, self.memory_limit)
         marks = check_flag("add_indicator", self.add_indicator)
+        if check_flag("sample_posterior", self.sample_posterior) and self.method != "auto":
+            raise ValueError(f"sample_posterior needs method='auto'; got {self.method!r}")
         typed = checked_typed_table(
             self, X, reset=True, like=None, implicit=self.implicit, drop_empty=True
         )
@@ -151,7 +160,8 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         )
         fitted = fitted_table(detached(typed), options, resources)
         warn_of_low_holes(fitted)
-        fitted.fit_for_new_rows()
+        if not self.sample_posterior:
+            fitted.fit_for_new_rows()
         self.model_ = TableModel(fitted, self.check_input, self.memory_limit)
         self.indicator_features_ = np.flatnonzero(typed.holes().any(axis=0) & marks)
         return self
@@ -167,7 +177,10 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         like = fitted.typed.columns
         typed = checked_typed_table(self, X, reset=False, like=like, implicit=self.implicit)
         warn_of_unplaced_rows(typed, fitted)
-        filled = fitted.fill(typed, all_numbers=True).mean
+        if self.sample_posterior:
+            filled = draw_tables(fitted, 1, typed, all_numbers=True)[0]
+        else:
+            filled = fitted.fill(typed, all_numbers=True).mean
         marks = typed.holes()[:, self.indicator_features_]
         wanted = getattr(self, "_sklearn_output_config", {}).get("transform")
         wanted = wanted or get_config()["transform_output"]

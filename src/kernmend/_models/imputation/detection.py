@@ -195,6 +195,17 @@ class ColumnLimits:
             data[:, group.columns] = group.draw(data[:, group.columns], rng)
         return self._restored(values, data)
 
+    def resampled(self, values: np.ndarray, rng: np.random.Generator) -> "ColumnLimits":
+        """Fit the same columns' limits again, to a bootstrap of the fitted rows."""
+        rows = rng.integers(len(values), size=min(len(values), _MOST_FITTED_ROWS))
+        data, groups = self._standardised(values[rows]), list(self.groups)
+        for k, group in enumerate(groups):
+            part = data[:, group.columns]
+            if group.censored and not np.isnan(part).all(axis=0).any():
+                censored = Censored.fit(part, group.limited, int(rng.integers(2**31)))
+                groups[k] = replace(group, censored=censored)
+        return replace(self, groups=groups)
+
     def _standardised(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return self.units.remove(values).clip(-_FARTHEST, _FARTHEST) * (self.units.spread > 0)
