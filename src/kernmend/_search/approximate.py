@@ -52,7 +52,7 @@ def approximate_nearest(
         return None
     # The file twice, and a batch's queries, lists and candidates.
     room = room_under(resources.memory_limit) - 8 * n * width
-    at_once = min(resources.n_threads, room // (batch * (24 * width + 8 * n_lists + 64 * k)))
+    at_once = min(resources.n_threads, room // (batch * (24 * width + 12 * n_lists + 64 * k)))
     if at_once < 1 or k >= _MOST_READ * n or find_spec("faiss") is None:
         return None
     rows, rng = np.array(queries), resources.rng("search")
@@ -105,11 +105,15 @@ class _List(NamedTuple):
         terms = np.vstack([-2 * gaps.T, np.ones(len(gaps), np.float32), _squares(gaps)])
         return cls(stored[0], np.pad(centre, (0, 2)), terms)
 
-    def squares(self, queries: np.ndarray) -> np.ndarray:
-        """Overwrites the queries, which end with two zeros."""
-        queries -= self.centre
-        queries[:, -2], queries[:, -1] = _squares(queries), 1
-        return queries @ self.terms
+    def offer(self, queries: np.ndarray, rows: np.ndarray, heaps: Any) -> None:
+        """Offer the members to the heaps of some `rows` of queries that end with two zeros."""
+        check_cancelled()
+        with np.errstate(over="ignore", invalid="ignore"):
+            for part in tiles(rows, len(self.members)) if len(self.members) else ():
+                gaps = queries.take(part, axis=0)
+                gaps -= self.centre
+                gaps[:, -2], gaps[:, -1] = _squares(gaps), 1
+                heaps.add_result_subset(part, gaps @ self.terms, self.members)
 
 
 class _InvertedFile:
@@ -134,6 +138,7 @@ class _InvertedFile:
             index.cp.niter, index.cp.min_points_per_centroid = _TRAINING_STEPS, 1
             index.train(self._lifted(training, True))
             self._centres = index.quantizer.reconstruct_n(0, n_lists)
+            self._of_centres = _List.of((np.arange(n_lists), self._centres), np.zeros(width, "f4"))
 
             def assign(part: slice) -> np.ndarray:
                 return self._nearest_lists(self._lifted(candidates[part], True), 1)[:, 0]
@@ -167,12 +172,10 @@ class _InvertedFile:
         order = lists.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
         visitors = np.split(order // n_probes, counts.cumsum()[:-1])
         queries = np.pad(queries, ((0, 0), (0, 2)))
-        with _faiss() as faiss, np.errstate(over="ignore", invalid="ignore"):
+        with _faiss() as faiss:
             heaps = faiss.ResultHeap(len(rows), k + 1)
             for own, visiting in zip(self._lists, visitors, strict=True):
-                check_cancelled()
-                for part in tiles(visiting, len(own.members)) if len(own.members) else ():
-                    heaps.add_result_subset(part, own.squares(queries.take(part, 0)), own.members)
+                own.offer(queries, visiting, heaps)
         found = self._candidates[heaps.I]
         if (is_short := (heaps.I < 0).any(axis=1)).any():
             found[is_short] = self._scanned(rows[is_short], k + 1)
@@ -183,8 +186,11 @@ class _InvertedFile:
         return np.column_stack([self._points[rows] - self._origin, last]).astype(np.float32)
 
     def _nearest_lists(self, lifted: np.ndarray, count: int) -> np.ndarray:
-        with _faiss():  # A row too far out for single precision gets -1.
-            return np.maximum(self._index.quantizer.search(lifted, count)[1], 0)
+        with _faiss() as faiss:
+            heaps, everyone = faiss.ResultHeap(len(lifted), count), np.arange(len(lifted))
+            self._of_centres.offer(np.pad(lifted, ((0, 0), (0, 2))), everyone, heaps)
+            heaps.finalize()
+        return np.maximum(heaps.I, 0)  # A row too far out for single precision gets -1.
 
     def _scanned(self, rows: np.ndarray, k: int) -> np.ndarray:
         """Return the nearest of all candidates, in double precision."""

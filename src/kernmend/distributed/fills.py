@@ -234,9 +234,7 @@ def _finished(part: Any, tables: Tables | None, types: tuple[int, Any, list[int]
     k, meta, retyped = types
     if not is_pandas(part):
         return np.asarray(part if tables is None else tables[k], meta.dtype)
-    if tables is None:
-        return meta
-    table = tables[k].reset_index(drop=True)
+    table = ((part, meta) if tables is None else tables)[k].reset_index(drop=True)
     for j, (own, found) in enumerate(zip(part.dtypes, table.dtypes, strict=True)):
         if k or j in retyped:
             cells = table.iloc[:, j]
