@@ -1,4 +1,4 @@
-"""Calibration on a cluster of two one-thread worker processes, on this machine."""
+"""Calibration and fills on a cluster of two one-thread worker processes, on this machine."""
 
 import re
 import tempfile
@@ -6,6 +6,7 @@ import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import psutil
 from asv_runner.benchmarks.mark import SkipNotImplemented
@@ -113,3 +114,25 @@ class Traffic:
             result = calibrated(self.X, method, client=client, callback=note)
         print(repr(result))
         return float(np.median(np.diff(sent))) / 1e6
+
+
+class Fills:
+    """Two workers fill `factor_table(30000, 20)` as new rows of a model of 5,000 others."""
+
+    timeout = 600
+
+    def setup(self):
+        known, self.X = np.split(workloads.factor_table(35_000, 20)[0], [5000])
+        self.model = km.fit(known)
+
+    @slow
+    def track_largest_gap_to_one_process(self):
+        with two_workers():
+            filled = self.model.impute(da.from_array(self.X, (4000, -1))).compute()
+        return float(np.abs(filled - self.model.impute(self.X)).max())
+
+    @slow
+    def track_time_over_one_process(self):
+        with two_workers():
+            spread = timed(self.model.impute(da.from_array(self.X, (4000, -1))).compute)[0]
+        return spread / timed(lambda: self.model.impute(self.X))[0]

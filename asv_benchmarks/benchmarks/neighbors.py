@@ -132,6 +132,30 @@ class Digits:
         km.neighbors(workloads.mnist(70_000, 0.3)[0], metric="cosine")
 
 
+class Long:
+    """The approximate search. Targets: a ratio of at most 15, and 95% of the exact neighbours."""
+
+    timeout = 1800
+
+    @huge
+    def track_time_of_a_million_over_100000(self):
+        small, large = (workloads.factor_table(n)[0] for n in (100_000, 1_000_000))
+        return timed(lambda: km.neighbors(large))[0] / timed(lambda: km.neighbors(small))[0]
+
+    @huge
+    def track_share_of_exact_neighbours_in_a_million(self):
+        model = km.fit(X := workloads.factor_table(1_000_000)[0])
+        # An exact search of all rows takes an hour. As a new row, each also finds its own copy.
+        copies = model.neighbors(11, new=X[:1000], exact=True).indices
+        exact = np.array([row[row != i][:10] for i, row in enumerate(copies)])
+        return workloads.recall(model.neighbors().indices[:1000], exact)
+
+    @huge
+    def track_speedup_over_exact_at_100000(self):
+        X = workloads.factor_table(100_000)[0]
+        return timed(lambda: km.neighbors(X, exact=True))[0] / timed(lambda: km.neighbors(X))[0]
+
+
 class Narrow:
     """Independent columns are the worst case for a tree."""
 
