@@ -10,7 +10,8 @@ from kernmend._search.kmeans import k_means, spread_centres
 from kernmend._tables.holdout import at_most_rows
 
 MOST_IN_TREE = 1000
-_RESTARTS = 10
+# Few points have many local optima, and starts cost little there.
+_FEWEST_STARTS, _MOST_STARTS, _POINTS_IN_STARTS = 10, 40, 5000
 _FIRST_STEPS, _MOST_STEPS = 10, 100
 
 
@@ -39,6 +40,7 @@ def best_centres(points: np.ndarray, count: int, rng: np.random.Generator) -> np
         check_cancelled()
         return float(np.sum(vq(points, centres, check_finite=False)[1] ** 2))
 
-    starts = [spread_centres(points, count, rng) for _ in range(_RESTARTS)]
+    n_starts = np.clip(_POINTS_IN_STARTS // len(points), _FEWEST_STARTS, _MOST_STARTS)
+    starts = [spread_centres(points, count, rng) for _ in range(n_starts)]
     runs = (k_means(points, s, _FIRST_STEPS) for s in [WardTree(points).centres(count), *starts])
     return k_means(points, min(runs, key=misfit), _MOST_STEPS)

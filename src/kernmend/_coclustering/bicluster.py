@@ -1,24 +1,31 @@
 """The entry points for one pair of costs: `convex_bicluster` and `cocluster`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Literal, get_args
 
 import numpy as np
 
 from kernmend._coclustering.blocks import Blocks
-from kernmend._coclustering.dual import DualSolver, reweight
+from kernmend._coclustering.dual import DualSolver, dual_bytes, reweight
 from kernmend._coclustering.fusion import (
+    Iterate,
     Springs,
     descend_concave,
     descend_convex,
     typical_lengths,
 )
-from kernmend._coclustering.job import CoClusteringJob
 from kernmend._coclustering.penalties import EPSILON, Root
+from kernmend._coclustering.problem import Problem
 from kernmend._coclustering.result import CoClustering
 from kernmend._coclustering.starts import GRAPH_SOURCES, GraphSource
-from kernmend._core.options import check_choice
+from kernmend._coclustering.trace import Trace
+from kernmend._core.errors import ConvergenceWarning, warn
+from kernmend._core.memory import require_memory
+from kernmend._core.options import check_choice, check_integer, check_number
 from kernmend._core.progress import Callback
+from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads
 from kernmend._core.types import Implicit, TableLike
 from kernmend._tables.table import Table, as_table
@@ -27,6 +34,9 @@ ConvexSolver = Literal["auto", "dual", "fusion"]
 ConcaveSolver = Literal["auto", "fusion", "dual", "literal"]
 # An edge may merge below this share of the median length.
 _SHORT = 1e-2
+# What the fusion solver and its graphs need at once.
+_BYTES_PER_CELL = 160
+_LARGEST_COST = 1e100
 
 
 def convex_bicluster(
@@ -105,23 +115,27 @@ def convex_bicluster(
     (3, 2, True)
     """
     check_choice("solver", solver, get_args(ConvexSolver))
-    job = CoClusteringJob(
-        as_table(X, check_input=check_input), gamma_rows, gamma_columns, tol, max_iter, n_threads
-    )
-    require_complete(job.table)
-    with blas_threads(1), job.trace("convex_bicluster", callback, progress) as trace:
-        graphs = job.graphs(row_graph, column_graph, n_neighbors, "shared")
-        gammas = job.unitless_gammas(power=1)
-        if solver != "fusion":
-            solver = "dual" if job.has_room_for_dual(graphs, solver == "dual") else "fusion"
+    costs, tol, max_iter = _checked(gamma_rows, gamma_columns, tol, max_iter)
+    resources = Resources.of(n_threads=n_threads, progress=progress)
+    require_complete(table := as_table(X, check_input=check_input))
+    with blas_threads(1):
+        given = row_graph, column_graph
+        problem = Problem.of(
+            table, given, n_neighbors, "shared", resources, bytes_per_cell=_BYTES_PER_CELL
+        )
+        graphs, unit = problem.graphs, float(problem.units.scale)
+        gammas = _unitless(costs, unit, power=1)
+        if solver == "auto":
+            solver = "dual" if _bytes_for_dual(problem) <= resources.memory_limit else "fusion"
         if solver == "dual":
+            _require_room_for_dual(problem)
             radii = gammas[0] * graphs[0].weights, gammas[1] * graphs[1].weights
-            iterates = DualSolver(graphs, job.n_threads).solve(job.data, radii)
+            iterates = DualSolver(graphs, resources.n_threads).solve(problem.data, radii)
         else:
-            iterates = descend_convex(
-                Blocks.for_fusion(job.data, graphs, job.n_threads), gammas, job.tol
-            )
-        result = job.finish(iterates, trace, graphs, solver)
+            cells = Blocks.for_fusion(problem.data, graphs, resources.n_threads)
+            iterates = descend_convex(cells, gammas, tol)
+        trace = Trace("convex_bicluster", tol, unit, callback, progress)
+        result = _solved(problem, iterates, trace, tol, max_iter, solver)
     return replace(result, gap=result.history[-1].residual) if solver == "dual" else result
 
 
@@ -211,25 +225,85 @@ def cocluster(
     """
     check_choice("solver", solver, get_args(ConcaveSolver))
     check_choice("graph_from", graph_from, GRAPH_SOURCES)
-    job = CoClusteringJob(
-        as_table(X, implicit=implicit, check_input=check_input),
-        gamma_rows,
-        gamma_columns,
-        tol,
-        max_iter,
-        n_threads,
-    )
-    with blas_threads(1), job.trace("cocluster", callback, progress) as trace:
-        graphs = job.graphs(row_graph, column_graph, n_neighbors, graph_from)
-        gammas, penalty = job.unitless_gammas(power=1.5), Root(EPSILON / np.sqrt(job.unit))
+    costs, tol, max_iter = _checked(gamma_rows, gamma_columns, tol, max_iter)
+    resources = Resources.of(n_threads=n_threads, progress=progress)
+    table = as_table(X, implicit=implicit, check_input=check_input)
+    with blas_threads(1):
+        given = row_graph, column_graph
+        problem = Problem.of(
+            table, given, n_neighbors, graph_from, resources, bytes_per_cell=_BYTES_PER_CELL
+        )
+        data, graphs, unit = problem.data, problem.graphs, float(problem.units.scale)
+        gammas, penalty = _unitless(costs, unit, power=1.5), Root(EPSILON / np.sqrt(unit))
         if solver in ("dual", "literal"):
-            job.has_room_for_dual(graphs, required=True)
-            cells = Blocks.of_cells(job.data, np.nan_to_num(job.data), graphs, job.n_threads)
-            return job.finish(reweight(cells, gammas, penalty, job.tol), trace, graphs, solver)
-        cells = Blocks.for_fusion(job.data, graphs, job.n_threads)
-        down, across = typical_lengths(cells)
-        springs = Springs(gammas, penalty, (_SHORT * down, _SHORT * across))
-        return job.finish(descend_concave(cells, springs), trace, graphs, "fusion")
+            _require_room_for_dual(problem)
+            cells = Blocks.of_cells(data, np.nan_to_num(data), graphs, resources.n_threads)
+            iterates = reweight(cells, gammas, penalty, tol)
+        else:
+            solver, cells = "fusion", Blocks.for_fusion(data, graphs, resources.n_threads)
+            down, across = typical_lengths(cells)
+            springs = Springs(gammas, penalty, (_SHORT * down, _SHORT * across))
+            iterates = descend_concave(cells, springs)
+        trace = Trace("cocluster", tol, unit, callback, progress)
+        return _solved(problem, iterates, trace, tol, max_iter, solver)
+
+
+def _checked(
+    gamma_rows: float, gamma_columns: float, tol: float, max_iter: int
+) -> tuple[tuple[float, float], float, int]:
+    return (
+        (
+            check_number("gamma_rows", gamma_rows, 0),
+            check_number("gamma_columns", gamma_columns, 0),
+        ),
+        check_number("tol", tol, 0, exclusive=True),
+        check_integer("max_iter", max_iter),
+    )
+
+
+def _unitless(costs: tuple[float, float], unit: float, power: float) -> tuple[float, float]:
+    rows, columns = (min(cost / unit / unit ** (power - 1), _LARGEST_COST) for cost in costs)
+    return rows, columns
+
+
+def _bytes_for_dual(problem: Problem) -> int:
+    return dual_bytes(problem.graphs) + _BYTES_PER_CELL * problem.table.values.size
+
+
+def _require_room_for_dual(problem: Problem) -> None:
+    remedy = "solver='fusion' needs far less"
+    require_memory(_bytes_for_dual(problem), None, "The dual solver", remedy)
+
+
+def _solved(
+    problem: Problem,
+    iterates: Iterator[Iterate],
+    trace: Trace,
+    tol: float,
+    max_iter: int,
+    solver: str,
+) -> CoClustering:
+    with trace:
+        for last in islice(iterates, max_iter):
+            if trace.step(last.residual, last.objective) or last.meets(tol):
+                break
+    if not (last.meets(tol) or trace.stopped):
+        warn(
+            f"{trace.label} stopped unfinished, at a residual of {last.residual:.1e} with "
+            f"tol={tol:g}; raise max_iter={max_iter} or tol",
+            ConvergenceWarning,
+        )
+    down, across = last.blocks.lengths()
+    blocks = last.blocks.merged(down == 0, across == 0)
+    return problem.result(
+        last.blocks.expanded(),
+        blocks.rows.labels,
+        blocks.columns.labels,
+        objective=trace.history[-1]["objective"],
+        converged=last.meets(tol),
+        history=trace.history,
+        solver=solver,
+    )
 
 
 def require_complete(table: Table) -> None:

@@ -7,25 +7,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from kernmend._coclustering.checkerboard import fit_checkerboard
 from kernmend._coclustering.distances import Fills
-from kernmend._coclustering.nearest import SweptTable, nearest_scale
+from kernmend._coclustering.problem import Problem
 from kernmend._coclustering.result import CoClustering
-from kernmend._coclustering.starts import (
-    GRAPH_SOURCES,
-    GraphSource,
-    default_graphs,
-    require_graph_room,
-)
+from kernmend._coclustering.starts import GRAPH_SOURCES, GraphSource, require_graph_room
 from kernmend._coclustering.sweep import Scale, sweep
 from kernmend._core.memory import require_memory
 from kernmend._core.options import check_choice, check_flag, check_integer, check_number
-from kernmend._core.threads import blas_threads, resolve_threads
+from kernmend._core.resources import Resources
+from kernmend._core.threads import blas_threads
 from kernmend._core.types import Implicit, TableLike
-from kernmend._search.graphs import Graph, given_graphs
+from kernmend._search.graphs import Graph
 from kernmend._search.squares import typical_distance
 from kernmend._tables.containers import Labels, build_container
-from kernmend._tables.coverage import check_observed
-from kernmend._tables.scaling import Units
 from kernmend._tables.table import Table, as_table
 
 _BYTES_PER_CELL = 250
@@ -85,7 +80,7 @@ class Multiscale:
         The labels of the input.
     """
 
-    def __init__(self, table: Table, swept: SweptTable | None, rows: Fills, columns: Fills) -> None:
+    def __init__(self, table: Table, swept: Problem | None, rows: Fills, columns: Fills) -> None:
         self._swept = swept
         self.scales: list[Scale] = rows.scales
         self.row_names, self.column_names = table.row_labels, table.column_labels
@@ -122,21 +117,22 @@ class Multiscale:
         return self._columns.graph(k)
 
     def coclustering(self, n_row_clusters: int, n_column_clusters: int) -> CoClustering:
-        """Return the solution of the sweep whose numbers of clusters are nearest to these.
+        """Return the blocks, this many down and across, whose means fit the observed cells best.
 
-        It spares you the search for costs that `cocluster` needs. The sweep's costs rise fourfold
-        at each step, so the numbers can differ from those asked for: check the result's own.
+        There is no cost to choose. The search starts from clusters of the sweep's mean fill, and
+        moves rows and columns until none fits another cluster better.
 
         Parameters
         ----------
         n_row_clusters, n_column_clusters : int
-            Nearness is by ratio: 2 and 8 clusters are equally far from 4.
+            The result has fewer only if the table has too few distinct rows or columns.
 
         Returns
         -------
         CoClustering
-            `smooth` and `filled` are in the table's units. `objective` is that of the sweep, for
-            data with standard deviation 1, and `history` is empty.
+            `smooth` holds the means of the blocks, in the table's units. `objective` is half their
+            squared error, for data with standard deviation 1. The graphs are those of the sweep,
+            and `history` is empty.
 
         See Also
         --------
@@ -156,8 +152,20 @@ class Multiscale:
         p = check_integer("n_column_clusters", n_column_clusters, 1, len(self._columns.fills))
         if self._swept is None:
             raise ValueError("this result was saved without its table; run multiscale again")
+        needed = 24 * max(n * len(self._rows.fills), p * len(self._columns.fills))
+        require_memory(needed, None, f"Finding {n:,} x {p:,} blocks", "ask for fewer clusters")
         with blas_threads(1):
-            return self._swept.coclustering(nearest_scale(self.scales, n, p))
+            found = fit_checkerboard(self._swept.data, self._rows.fills.mean(), (n, p))
+        rows, columns = (graph.with_mean_weight(1) for graph in self._swept.graphs)
+        return replace(self._swept, graphs=(rows, columns)).result(
+            found.smooth(),
+            found.rows,
+            found.columns,
+            objective=found.misfit,
+            converged=found.converged,
+            history=[],
+            solver="sweep",
+        )
 
     def __repr__(self) -> str:
         n, p = len(self._rows.fills), len(self._columns.fills)
@@ -239,21 +247,23 @@ def multiscale(
     """
     check_choice("graph_from", graph_from, GRAPH_SOURCES)
     check_flag("standardize", standardize)
-    n_neighbors, n_threads = check_integer("n_neighbors", n_neighbors), resolve_threads(n_threads)
+    resources = Resources.of(n_threads=n_threads, progress=progress)
     if abs(alpha := check_number("alpha", alpha)) > _STEEPEST:
         raise ValueError(f"alpha must be from {-_STEEPEST:g} to {_STEEPEST:g}; got {alpha:g}")
     table = as_table(X, implicit=implicit, check_input=check_input)
-    given = given_graphs(table, row_graph, column_graph)
-    n, p = table.shape
-    needed = _BYTES_PER_CELL * (n + 15) * (p + 15)
-    require_memory(needed, None, f"A sweep over {n:,} x {p:,} cells", "pass fewer rows")
-    check_observed(table)
     with blas_threads(1):
-        units = Units.of(table.values, standardize)
-        data = units.remove_rounded(table.values)
-        graphs = default_graphs(data, given, n_neighbors, graph_from, n_threads)
-        swept = SweptTable(replace(table, values=table.values.copy()), units, graphs)
-        return Multiscale(table, swept, *swept_fills(data, graphs, n_threads, alpha, progress))
+        swept = Problem.of(
+            replace(table, values=table.values.copy()),
+            (row_graph, column_graph),
+            n_neighbors,
+            graph_from,
+            resources,
+            bytes_per_cell=_BYTES_PER_CELL,
+            standardize=standardize,
+        )
+        data = swept.units.remove_rounded(table.values)
+        fills = swept_fills(data, swept.graphs, resources.n_threads, alpha, resources.progress)
+    return Multiscale(table, swept, *fills)
 
 
 def swept_fills(

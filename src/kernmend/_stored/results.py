@@ -9,7 +9,7 @@ from kernmend._api.model import TableModel
 from kernmend._api.neighbors import Neighbors
 from kernmend._coclustering.distances import Fills
 from kernmend._coclustering.multiscale import Multiscale
-from kernmend._coclustering.nearest import SweptTable
+from kernmend._coclustering.problem import Problem
 from kernmend._coclustering.result import CoClustering
 from kernmend._coclustering.sweep import Scale
 from kernmend._coclustering.trace import ObjectiveStep
@@ -88,7 +88,7 @@ def _build_multiscale(form: Plain) -> Multiscale:
     table, swept = Table(form.get("values"), *form["labels"], container=form["container"]), None  # type: ignore[misc]
     if "values" in form:
         row_graph, column_graph = (Graph.from_edges(*edges) for edges in form["graphs"])
-        swept = SweptTable(table, Units(*form["units"]), (row_graph, column_graph))
+        swept = Problem(table, Units(*form["units"]), (row_graph, column_graph))
     return Multiscale(table, swept, rows, columns)
 
 

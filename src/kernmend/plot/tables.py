@@ -1,17 +1,27 @@
 """A table as a heat map."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 from scipy import linalg, sparse
 
-from kernmend._tables.containers import Labels
+from kernmend._tables.containers import Labels, is_pandas
 from kernmend._tables.table import as_table
 from kernmend.plot.style import prepared_axes
 
-_MOST_TICK_LABELS = 40
-_MOST_BORDERS = 30
+_MOST_BORDERS, _LONGEST_NAME = 50, 24
+# Font sizes in points, and the share of the axes' box that the colour bar and the names leave.
+_SMALLEST_FONT, _LARGEST_FONT, _ROOM = 5.0, 9.0, 0.85
+
+
+class _Layout(NamedTuple):
+    """The order along one axis, and each cluster's name and first place in it."""
+
+    order: np.ndarray
+    names: list[str]
+    starts: np.ndarray
 
 
 def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any = None) -> Any:
@@ -21,7 +31,7 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
     ----------
     X : array or frame of shape (n, p)
     clusters : CoClustering, or a pair (row labels, column labels), optional
-        Either of the pair may be None.
+        Either of the pair may be None. A Series is matched to a frame by its index.
     standardize : bool, default False
         Colour each column on its own scale.
     ax : matplotlib.axes.Axes, optional
@@ -30,6 +40,11 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
     Returns
     -------
     matplotlib.axes.Axes
+
+    Notes
+    -----
+    Rows and columns are named where the names fit, so a larger figure shows more of them. Where
+    there are more cells than pixels, a pixel blends the colours of its cells, holes included.
 
     See Also
     --------
@@ -57,42 +72,64 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
     if clusters is not None and not (isinstance(clusters, tuple) and len(clusters) == 2):
         raise TypeError("clusters must be a CoClustering or a pair (row labels, column labels)")
     down, across = (None, None) if clusters is None else clusters
-    rows, row_borders = _grouped(values, down, "row")
-    columns, column_borders = _grouped(values.T, across, "column")
+    rows = _laid_out(values, _aligned(down, table.row_labels), "row")
+    columns = _laid_out(values.T, _aligned(across, table.column_labels), "column")
 
     ax = prepared_axes(ax)
+    box = ax.get_window_extent()
+    is_fine = _ROOM * box.height < len(values) or _ROOM * box.width < values.shape[1]
     image = ax.imshow(
-        values[np.ix_(rows, columns)], aspect="auto", interpolation="nearest", **_colouring(values)
+        values[np.ix_(rows.order, columns.order)],
+        aspect="auto",
+        interpolation="antialiased" if is_fine else "nearest",
+        interpolation_stage="rgba",
+        **_colouring(values),
     )
-    ax.figure.colorbar(image, ax=ax, pad=0.02, label="standard deviations" if standardize else "")
-    for borders, draw in ((row_borders, ax.axhline), (column_borders, ax.axvline)):
-        for border in borders if len(borders) <= _MOST_BORDERS else ():
+    is_cut = bool(values.min() < image.norm.vmin), bool(values.max() > image.norm.vmax)
+    ax.figure.colorbar(
+        image,
+        ax=ax,
+        pad=0.02,
+        aspect=30,
+        label="standard deviations" if standardize else "",
+        extend=(("neither", "max"), ("min", "both"))[is_cut[0]][is_cut[1]],
+    )
+    for layout, draw in ((rows, ax.axhline), (columns, ax.axvline)):
+        for border in layout.starts[1:] if len(layout.starts) <= _MOST_BORDERS else ():
             draw(border - 0.5, color="black", linewidth=1.2)
-    _name_axis(ax.yaxis, "row", rows, table.row_labels, None if down is None else row_borders)
-    _name_axis(
-        ax.xaxis, "column", columns, table.column_labels, None if across is None else column_borders
-    )
-    ax.tick_params(axis="x", labelrotation=90)
+    points = _ROOM * 72 / ax.figure.dpi
+    _name_axis(ax, "row", rows, table.row_labels, points * box.height)
+    _name_axis(ax, "column", columns, table.column_labels, points * box.width)
     ax.spines[:].set_visible(True)
-    ax.set_title(f"{1 - values.count() / values.size:.0%} missing (white)")
+    if missing := 1 - values.count() / values.size:
+        share = f"{missing:.0%}" if missing > 0.005 else "Under 1%"
+        ax.set_title(f"{share} missing (white)", fontsize="medium")
     return ax
 
 
-def _grouped(values: Any, labels: Any, axis: str) -> tuple[np.ndarray, np.ndarray]:
-    """Order the rows so that clusters are whole and like ones adjacent; also return the borders."""
-    if labels is None:
-        return np.arange(len(values)), np.array([], int)
-    if np.shape(labels) != (len(values),):
+def _aligned(clusters: Any, labels: Labels) -> Any:
+    if not is_pandas(clusters) or labels is None or len(clusters) != len(labels):
+        return clusters
+    is_same_set = clusters.index.is_unique and set(clusters.index) == set(labels)
+    return clusters.loc[list(labels)] if is_same_set else clusters
+
+
+def _laid_out(values: Any, clusters: Any, noun: str) -> _Layout:
+    """Order the rows so that clusters are whole, and like ones adjacent."""
+    if clusters is None:
+        return _Layout(np.arange(len(values)), [], np.array([], int))
+    if np.shape(clusters) != (len(values),):
         raise ValueError(
-            f"X has {len(values)} {axis}s, but their labels have shape {np.shape(labels)}"
+            f"X has {len(values)} {noun}s, but their labels have shape {np.shape(clusters)}"
         )
-    codes = np.unique(np.asarray(labels), return_inverse=True)[1]
+    names, codes = np.unique([str(name) for name in clusters], return_inverse=True)
     members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
     centred = (values - values.mean(axis=0)).filled(0)
     means = (members @ centred) / np.maximum(members @ ~np.ma.getmaskarray(values), 1)
     along_first_axis = linalg.svd(means, full_matrices=False)[0][:, 0]
     order = np.lexsort((codes, along_first_axis[codes]))
-    return order, np.flatnonzero(np.diff(codes[order])) + 1
+    starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
+    return _Layout(order, names[codes[order[starts]]].tolist(), starts)
 
 
 def _colouring(values: Any) -> dict[str, Any]:
@@ -104,11 +141,39 @@ def _colouring(values: Any) -> dict[str, Any]:
     return {"cmap": colours, "vmin": low, "vmax": high}
 
 
-def _name_axis(axis: Any, noun: str, order: np.ndarray, labels: Labels, borders: Any) -> None:
-    text = f"{len(order):,} {noun}s"
-    axis.set_label_text(text if borders is None else f"{text} in {len(borders) + 1:,} clusters")
-    if labels is None or len(order) > _MOST_TICK_LABELS:
+def _name_axis(ax: Any, noun: str, layout: _Layout, labels: Labels, length: float) -> None:
+    """Name the rows on the usual side, and their clusters opposite. `length` is in points."""
+    is_down, n, count = noun == "row", len(layout.order), len(layout.names)
+    axis, text = ax.yaxis if is_down else ax.xaxis, f"{n:,} {noun}{'s' * (n > 1)}"
+    axis.set_label_text(f"{text} in {count:,} cluster{'s' * (count > 1)}" if count else text)
+    if (font := length / n / 1.1) >= _SMALLEST_FONT:
+        names = [_shortened(i if labels is None else labels[i]) for i in layout.order.tolist()]
+        _set_names(axis, np.arange(n), names, min(font, _LARGEST_FONT), length / n)
+    elif count or labels is not None:
         axis.set_ticks([])
     else:
-        names = [str(labels[i])[:20] for i in order.tolist()]
-        axis.set_ticks(range(len(order)), names, fontsize="x-small", parse_math=False)
+        axis.set_major_locator(MaxNLocator("auto", integer=True))
+    sizes = np.diff(layout.starts, append=n) * length / n
+    middles = (layout.starts + np.append(layout.starts[1:], n)[:count] - 1) / 2
+    # A thin cluster is named only if its neighbours leave room.
+    room = np.diff(middles * length / n, prepend=-np.inf, append=np.inf)
+    fits = np.flatnonzero(np.maximum(sizes, np.minimum(room[:-1], room[1:])) >= _LARGEST_FONT)
+    if len(fits):
+        far = ax.secondary_yaxis("right").yaxis if is_down else ax.secondary_xaxis("top").xaxis
+        names = [_shortened(layout.names[k]) for k in fits]
+        _set_names(far, middles[fits], names, _LARGEST_FONT, sizes[fits].min())
+        far.set_tick_params(length=0)
+
+
+def _set_names(axis: Any, places: np.ndarray, names: list[str], font: float, room: float) -> None:
+    """Names under columns are turned if they are wider than `room`. A $ in them is no maths."""
+    is_turned = axis.axis_name == "x" and 0.65 * font * max(map(len, names)) > room
+    axis.set_ticks(
+        places, names, fontsize=font, rotation=90 * is_turned, parse_math=False, usetex=False
+    )
+
+
+def _shortened(name: Any) -> str:
+    """Keep both ends, as long names often differ only in the last."""
+    text, half = str(name), _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg, sparse
 
+from kernmend._core.conjugate_gradients import conjugate_gradients
 from kernmend._core.errors import ConvergenceWarning, warn
-from kernmend._core.tasks import check_cancelled
 from kernmend._models.imputation.groups import Grouping, in_groups
 from kernmend._models.imputation.holdout import make_folds
 from kernmend._models.imputation.job import Imputation
@@ -17,6 +17,7 @@ from kernmend._tables.holdout import descend
 
 _MOST_STEPS = 2000
 _TOL, _TUNING_TOL = 3e-4, 2e-3
+_INNER_STEPS, _OVERSHOOT, _TIE = 3, 1.6, 0.3
 _COST_FACTOR = 3.0
 # Where the search starts: for the rank in units of the noise, for the rows, and for the columns.
 _FIRST_COSTS = np.array([0.03, 0.3, 0.03])
@@ -55,23 +56,33 @@ def complete(
     start: np.ndarray,
     tol: float,
 ) -> tuple[np.ndarray, bool]:
-    """Minimise by accelerated proximal gradient. `costs` are for rank, rows and columns.
+    """Minimise by ADMM, in the precision of `start`. `costs` are for rank, rows and columns.
 
-    Returns the estimate, and whether its proximal gradient fell to `tol` relative to the data.
+    One copy of the table is smooth and near the data, the other has low rank, and a spring ties
+    them. Gradient steps would shrink with the largest degree, and sparse tables have hubs.
+    Returns the estimate, and whether the forces on it fell to `tol` relative to the data.
     """
-    rows, columns = costs[1] * laplacians[0], costs[2] * laplacians[1]
-    step = 1 / (1 + 2 * rows.diagonal().max() + 2 * columns.diagonal().max())
-    limit = tol * step * np.linalg.norm(problem.known)
-    estimate, ahead, age = start, start, 0
+    dtype = start.dtype
+    rows, columns = ((cost * L).astype(dtype) for cost, L in zip(costs[1:], laplacians, strict=True))
+    known, limit = problem.known.astype(dtype), tol * np.linalg.norm(problem.known)
+    tie = float(_TIE * np.sqrt(problem.observed.mean()))
+    weights = problem.observed.astype(dtype) + tie
+    inverse_diagonal = 1 / (weights + rows.diagonal()[:, None] + columns.diagonal())
+
+    def stiffness(Z: np.ndarray) -> np.ndarray:
+        return weights * Z + rows @ Z + Z @ columns
+
+    smooth, estimate, dual = start.copy(), start, np.zeros_like(start)
     for _ in range(_MOST_STEPS):
-        check_cancelled()
-        gradient = problem.observed * (ahead - problem.known) + rows @ ahead + ahead @ columns
-        new = _shrink_singular_values(ahead - step * gradient, step * costs[0])
-        moved, change = new - ahead, new - estimate
-        if np.linalg.norm(moved) <= limit:
-            return new, True
-        age = age + 1 if np.vdot(moved, change) > 0 else 0
-        estimate, ahead = new, new + age / (age + 3) * change
+        force = known + tie * (estimate - dual) - stiffness(smooth)
+        smooth += conjugate_gradients(
+            stiffness, force, most_steps=_INNER_STEPS, precondition=lambda r: r * inverse_diagonal
+        ).solution
+        dual += estimate + _OVERSHOOT * (smooth - estimate)
+        estimate = _shrink_singular_values(dual, float(costs[0]) / tie)
+        dual -= estimate
+        if max(np.linalg.norm(force), tie * np.linalg.norm(smooth - estimate)) <= limit:
+            return estimate, True
     return estimate, False
 
 
@@ -83,7 +94,8 @@ class _Completion:
             _laplacian(graph or _nearest_graph(problem, axis))
             for axis, graph in enumerate(problem.graphs)
         )
-        self._problem, self._laplacians, self._last = problem, (rows, columns), problem.known
+        self._problem, self._laplacians = problem, (rows, columns)
+        self._last = problem.known.astype(np.float32)
 
     def estimate(self, point: tuple[int, ...], tol: float) -> np.ndarray:
         # The largest singular value of a table of noise with these holes.
@@ -112,7 +124,7 @@ def impute_graph(problem: ImputeProblem) -> np.ndarray:
             "graphs with more even degrees, or method='auto', avoid this",
             ConvergenceWarning,
         )
-    return estimate
+    return estimate.astype(float)
 
 
 def estimate_on_graphs(job: Imputation) -> np.ndarray:
