@@ -16,7 +16,15 @@ from .affinities import (
 )
 from .biclustering import Biclustering, lung_biclustering
 from .covariance import correlation_cases, portfolio_risk, staggered
-from .defaults import board, factor_table, kernel, kernel_scores, median_rbf, real_valued_case
+from .defaults import (
+    board,
+    checkerboard,
+    factor_table,
+    kernel,
+    kernel_scores,
+    median_rbf,
+    real_valued_case,
+)
 from .imputation import (
     adult,
     censored_mice,

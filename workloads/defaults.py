@@ -75,3 +75,11 @@ def _board_tables() -> dict[str, np.ndarray]:
         "sonar": uci["sonar"],
         "concrete": standard(uci["concrete"][:800]),
     }
+
+
+def checkerboard(noise: float, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return (300 x 100 with 30% missing, five row groups, four column groups)."""
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.integers(5, size=300), rng.integers(4, size=100)
+    full = rng.standard_normal((5, 4))[rows][:, columns] + noise * rng.standard_normal((300, 100))
+    return hide(full, 0.7, rng), rows, columns

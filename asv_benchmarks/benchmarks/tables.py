@@ -1,4 +1,4 @@
-"""Co-clustering, multi-scale distances, imputation and clustering: accuracy, time and memory."""
+"""Co-clustering, multi-scale distances and imputation: accuracy, time and memory."""
 
 import warnings
 
@@ -6,7 +6,6 @@ import numpy as np
 from sklearn import datasets
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
-from sklearn.metrics import adjusted_rand_score
 
 import kernmend as km
 import workloads
@@ -146,21 +145,6 @@ class OtherTables:
         return ours / min(peers)
 
     track_error_over_the_better_scikit_learn_imputer.unit = "ratio"
-
-
-@reads("lung")
-class LungClusters:
-    params = [0.5, 0.7, 0.8, 0.9]
-    param_names = ["missing"]
-
-    @slow
-    def track_adjusted_rand_index(self, missing):
-        cases = (workloads.imputation_case("lung", missing, seed)[0] for seed in range(8))
-        subtypes = workloads.table("lung")[1]
-        scores = [adjusted_rand_score(subtypes, quietly(km.cluster, X, 4)) for X in cases]
-        return float(np.mean(scores))
-
-    track_adjusted_rand_index.unit = "ARI"
 
 
 class HundredThousandRows:

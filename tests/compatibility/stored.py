@@ -207,7 +207,7 @@ def _ask_multiscale(result):
     answers |= _read(result.scales[1], "gamma_rows n_row_clusters row_labels column_labels")
     answers |= {"smooth": result.scales[1].smooth(), "graph": result.row_graph(3).toarray()}
     with contextlib.suppress(ValueError):  # the first release kept too little for it
-        answers["objective"] = result.coclustering(3, 2).objective
+        answers["blocks"] = result.coclustering(3, 2).smooth
     return answers | {"rows": result.row_affinity(), "columns": result.column_affinity()}
 
 

@@ -94,8 +94,11 @@ def pickled_again(opened):
 @each_case("results")
 def test_a_pickled_result_answers_as_it_did(release, name):
     opened = pickle.loads(files(release)[f"results/{name}.pickle"])
+    expected = recorded(release, f"results/{name}")
+    if name == "multiscale" and "objective" in expected:  # its blocks are found by today's search
+        assert 0 < opened.coclustering(3, 2).objective <= expected.pop("objective")
     for result in (pickled_again(opened), opened):
-        assert_same(stored.ask_result(result), recorded(release, f"results/{name}"))
+        assert_same(stored.ask_result(result), expected)
 
 
 @pytest.mark.long

@@ -53,7 +53,7 @@ def test_spectrum_of_trivial_matrices(ax, matrix):
 
 
 def test_convergence(X, ax):
-    runs = {"calibration": km.affinity(X), "co-clustering": km.cocluster(X, 3, 1)}
+    runs = {"calibration": km.affinity(X, estimator="calibrated"), "co-clustering": km.cocluster(X, 3, 1)}
     plot.convergence(runs, x="seconds", ax=ax)
     assert legend(ax) == list(runs)
     steps = [(step.seconds, step.residual) for step in runs["calibration"].history]
@@ -72,6 +72,20 @@ def test_heatmap_groups_clusters_and_keeps_holes(X, ax):
     assert_array_equal(shown, np.vstack([X[first::2], X[1 - first :: 2]]))
     assert ax.lines[0].get_ydata()[0] == 29.5
     assert [label.get_text() for label in ax.get_xticklabels()] == list(frame.columns)
+
+
+def test_heatmap_names_clusters_as_text_and_matches_them_by_index(X, ax):
+    frame = pd.DataFrame(X[:6], index=[*"abcdef"])
+    kinds = pd.Series(["$x_$", "other"] * 3, frame.index)
+    plot.heatmap(frame, (kinds[::-1], None), ax=ax)
+    names = [label.get_text() for label in ax.child_axes[0].get_yticklabels()]
+    rows = [label.get_text() for label in ax.get_yticklabels()]
+    assert kinds[rows].tolist() == np.repeat(names, 3).tolist()
+
+
+def test_heatmap_leaves_out_names_that_would_overlap(ax):
+    plot.heatmap(pd.DataFrame(np.eye(300, 4)).add_prefix("r", axis=0), ax=ax)
+    assert (len(ax.get_yticklabels()), len(ax.get_xticklabels())) == (0, 4)
 
 
 def test_heatmap_of_a_coclustering(X, ax):

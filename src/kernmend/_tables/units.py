@@ -21,8 +21,8 @@ _ALIKE = 4
 def have_one_unit(values: np.ndarray, among: np.ndarray) -> bool:
     """Whether the columns that hold the variance are about as wide as the narrowest quarter.
 
-    Ranges are alike for pixels, however rarely one is lit. The usual gaps between deciles are alike
-    for a column that is wide only because it holds clusters far apart.
+    Ranges are alike for pixels, however rarely one is lit. A column may also be wide only because
+    it holds clusters far apart; then the width of one cluster counts.
     """
     sample = at_most_rows(values, max(_SAMPLED_CELLS // values.shape[1], 2000))[:, among]
     spreads = Units.of(sample, by_column=True).spread if sample.size else np.zeros(0)
@@ -32,9 +32,11 @@ def have_one_unit(values: np.ndarray, among: np.ndarray) -> bool:
     places = np.linspace(0, 1, 11)[:, None] * (np.sum(~np.isnan(cells), axis=0) - 1)
     gaps = np.diff(np.take_along_axis(cells, places.round().astype(np.intp), axis=0), axis=0)
     weights = (spreads / spreads.max()) ** 2
+    # With k clusters, the usual gap between deciles grows as k, and the span faster still.
+    one_cluster = np.median(gaps, axis=0) ** 2 / np.maximum(gaps[1:-1].sum(axis=0), 1e-300)
     return any(
-        0 < np.average(sizes, weights=weights) < _ALIKE * np.quantile(sizes, 0.25, method="lower")
-        for sizes in (gaps.sum(axis=0), np.median(gaps, axis=0))
+        np.average(sizes, weights=weights) < _ALIKE * np.quantile(sizes, 0.25, method="lower")
+        for sizes in (gaps.sum(axis=0), one_cluster * one_cluster.all())
     )
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from scipy import linalg, sparse
 
-from kernmend._tables.containers import Labels, is_pandas
+from kernmend._tables.containers import Labels
 from kernmend._tables.table import as_table
 from kernmend.plot.style import prepared_axes
 
-_MOST_BORDERS, _LONGEST_NAME = 50, 24
+_MOST_BORDERS, _MOST_NAMES, _LONGEST_NAME = 50, 80, 24
 # Font sizes in points, and the share of the axes' box that the colour bar and the names leave.
-_SMALLEST_FONT, _LARGEST_FONT, _ROOM = 5.0, 9.0, 0.85
+_SMALLEST_FONT, _LARGEST_FONT, _ROOM = 5.0, 9.0, 0.8
 
 
 class _Layout(NamedTuple):
@@ -44,7 +44,7 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
     Notes
     -----
     Rows and columns are named where the names fit, so a larger figure shows more of them. Where
-    there are more cells than pixels, a pixel blends the colours of its cells, holes included.
+    there are more cells than pixels, each pixel shows one of its cells: save with a higher `dpi`.
 
     See Also
     --------
@@ -75,14 +75,14 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
     rows = _laid_out(values, _aligned(down, table.row_labels), "row")
     columns = _laid_out(values.T, _aligned(across, table.column_labels), "column")
 
-    ax = prepared_axes(ax)
+    is_new, ax = ax is None, prepared_axes(ax)
+    if is_new:
+        ax.figure.set_size_inches(*map(_inches, values.shape[::-1]))
     box = ax.get_window_extent()
-    is_fine = _ROOM * box.height < len(values) or _ROOM * box.width < values.shape[1]
     image = ax.imshow(
         values[np.ix_(rows.order, columns.order)],
         aspect="auto",
-        interpolation="antialiased" if is_fine else "nearest",
-        interpolation_stage="rgba",
+        interpolation="nearest",
         **_colouring(values),
     )
     is_cut = bool(values.min() < image.norm.vmin), bool(values.max() > image.norm.vmax)
@@ -107,8 +107,13 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
     return ax
 
 
+def _inches(count: int) -> float:
+    """Make room for a name on each line, if a page can hold them."""
+    return max(6.0, 2.5 + count / 9) if count <= _MOST_NAMES else 7.0
+
+
 def _aligned(clusters: Any, labels: Labels) -> Any:
-    if not is_pandas(clusters) or labels is None or len(clusters) != len(labels):
+    if not hasattr(clusters, "loc") or labels is None or len(clusters) != len(labels):
         return clusters
     is_same_set = clusters.index.is_unique and set(clusters.index) == set(labels)
     return clusters.loc[list(labels)] if is_same_set else clusters

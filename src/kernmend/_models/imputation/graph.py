@@ -63,7 +63,9 @@ def complete(
     Returns the estimate, and whether the forces on it fell to `tol` relative to the data.
     """
     dtype = start.dtype
-    rows, columns = ((cost * L).astype(dtype) for cost, L in zip(costs[1:], laplacians, strict=True))
+    rows, columns = (
+        (cost * L).astype(dtype) for cost, L in zip(costs[1:], laplacians, strict=True)
+    )
     known, limit = problem.known.astype(dtype), tol * np.linalg.norm(problem.known)
     tie = float(_TIE * np.sqrt(problem.observed.mean()))
     weights = problem.observed.astype(dtype) + tie

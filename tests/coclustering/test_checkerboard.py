@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 import kernmend as km
 
@@ -27,19 +28,26 @@ def test_planted_blocks_are_found_in_the_tables_units(standardize):
     assert found.converged
 
 
-def test_the_nearest_counts_of_the_sweep_are_taken():
-    sweep = km.multiscale(noisy_blocks())
-    counts = np.array([(scale.n_row_clusters, scale.n_column_clusters) for scale in sweep.scales])
-    for wanted in [(1, 1), (2, 45), (9, 7), (60, 45)]:
-        found = sweep.coclustering(*wanted)
-        away = np.abs(np.log(np.divide((found.n_row_clusters, found.n_column_clusters), wanted)))
-        assert away.sum() == pytest.approx(np.abs(np.log(counts / wanted)).sum(axis=1).min())
-
-
-def test_one_block_costs_half_the_number_of_observed_cells():
+@pytest.mark.parametrize("wanted", [(1, 1), (2, 45), (9, 7), (60, 45)])
+def test_blocks_are_as_many_as_asked_for_and_hold_their_means(wanted):
     X = noisy_blocks()
-    found = km.multiscale(X).coclustering(1, 1)
-    assert found.objective == pytest.approx(np.isfinite(X).sum() / 2, rel=1e-2)
+    found = km.multiscale(X).coclustering(*wanted)
+    assert (found.n_row_clusters, found.n_column_clusters) == wanted
+    i, j = np.argwhere(np.isfinite(X))[0]
+    block = np.ix_(
+        found.row_labels == found.row_labels[i], found.column_labels == found.column_labels[j]
+    )
+    np.testing.assert_allclose(found.smooth[block], np.nanmean(X[block]))
+    error = np.nansum((X - found.smooth) ** 2) / np.nanvar(X) / 2
+    assert found.objective == pytest.approx(error, abs=1e-9)
+
+
+def test_blocks_are_found_under_noise_as_large_as_their_differences():
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random(BLOCKS.shape) < 0.3, np.nan, rng.normal(BLOCKS, 4))
+    found = km.multiscale(X).coclustering(4, 3)
+    assert adjusted_rand_score(ROWS, found.row_labels) > 0.85
+    assert adjusted_rand_score(COLUMNS, found.column_labels) > 0.85
 
 
 def test_it_outlasts_a_change_of_the_table_and_a_pickle():
