@@ -234,7 +234,10 @@ def test_a_bound_holds_for_every_column_with_its_label():
     assert km.impute(given, "mean", min_value={"a": 10}).iloc[1].tolist() == [10, 10, 2]
 
 
-@pytest.mark.parametrize("fit", [lambda X: km.cluster(X, 3), MultiscaleClustering(3).fit])
+@pytest.mark.parametrize(
+    "fit",
+    [lambda X: km.cluster(X, 3, standardize=False), MultiscaleClustering(3, standardize=False).fit],
+)
 def test_clustering_a_mixed_table_warns_of_units(fit):
     with pytest.warns(km.DataWarning, match="column 'pay' holds .* the other 3 hardly count"):
         fit(X[:60].assign(pay=1000.0 * np.arange(60)))

@@ -53,7 +53,10 @@ def test_spectrum_of_trivial_matrices(ax, matrix):
 
 
 def test_convergence(X, ax):
-    runs = {"calibration": km.affinity(X, estimator="calibrated"), "co-clustering": km.cocluster(X, 3, 1)}
+    runs = {
+        "calibration": km.affinity(X, estimator="calibrated"),
+        "co-clustering": km.cocluster(X, 3, 1),
+    }
     plot.convergence(runs, x="seconds", ax=ax)
     assert legend(ax) == list(runs)
     steps = [(step.seconds, step.residual) for step in runs["calibration"].history]
