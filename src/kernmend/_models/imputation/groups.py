@@ -16,7 +16,7 @@ from kernmend._core.progress import Progress, progress_bar
 from kernmend._core.tasks import TaskPool
 from kernmend._gaussian.model import MOST_COLUMNS, column_groups
 from kernmend._models.imputation.em import tuned_gaussian
-from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation
+from kernmend._models.imputation.job import BYTES_PER_CELL, SWEEP_BYTES_PER_CELL, Imputation
 from kernmend._models.imputation.problem import ImputeProblem
 from kernmend._search.neighbours import similar_groups
 
@@ -31,7 +31,7 @@ _FEWEST_ROWS = 200
 def kernel_bytes(n: int, p: int, k: int) -> int:
     """Bound the memory of one group: its kernels, its sweep, and the inverses of its rows."""
     extra_edges = max(graph_bytes(n, k) - graph_bytes(n, GRAPH_NEIGHBOURS), 0)
-    return 40 * n * n + n * p * (700 + 2 * p) + extra_edges
+    return 40 * n * n + n * p * (SWEEP_BYTES_PER_CELL + 2 * p) + extra_edges
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
-from kernmend._coclustering.starts import GRAPH_NEIGHBOURS
+from kernmend._coclustering.starts import GRAPH_NEIGHBOURS, graph_bytes
+from kernmend._core.memory import require_memory
 from kernmend._core.resources import Resources
 from kernmend._models.imputation.problem import ImputeProblem
 from kernmend._search.graphs import Graph
 from kernmend._tables.scaling import Units
 
-BYTES_PER_CELL = 150
+BYTES_PER_CELL, SWEEP_BYTES_PER_CELL = 150, 700
 
 
 class RowFiller(Protocol):
@@ -77,6 +78,10 @@ class Imputation:
         """Where the user has asked for graphs, mix a fill with the multi-scale one on them."""
         if not (any(self.graphs) or self.n_neighbors):
             return fill
+        needed = SWEEP_BYTES_PER_CELL * data.size
+        needed += graph_bytes(max(data.shape), self.n_neighbors or GRAPH_NEIGHBOURS)
+        remedy = "lower n_neighbors, or leave it and the graphs out"
+        require_memory(needed, self.resources.memory_limit, "The sweep on the graphs", remedy)
         swept = self._problem(data.astype(float), False).fills[0].mean()
         return (fill + swept.astype(np.float32)) / 2
 
