@@ -32,12 +32,10 @@ cdef extern from "conditional_loops.h" nogil:
         const double* precision
         double log_determinant
         double* filled
-        double* solved
         double* variances
         double* logs
     bint condition "KM_BEST(condition)"(
-        const Sweep*, Py_ssize_t, Py_ssize_t, bint, Py_ssize_t, double*, bint, double*, double*,
-        double*,
+        const Sweep*, Py_ssize_t, Py_ssize_t, bint, Py_ssize_t, double*, double*, double*, double*
     )
 
 cdef enum:
@@ -53,16 +51,14 @@ cdef double LEAST_PART = 2e6, MOST_PART = 5e8
 cdef class Patterns:
     """The `rows` of a table, sorted by their `holes`, which has one line for each of them.
 
-    Rows go `direct` where that is less work, if it saves more than `overhead` in all. With an
-    overhead of minus infinity, they all do.
+    Rows go `direct` where that is less work, if it saves more than `overhead` in all.
     """
 
     cdef readonly Py_ssize_t p, n_direct
-    cdef Py_ssize_t[::1] _rows, row_starts, cell_starts, batch_starts, store_starts, part_starts
+    cdef Py_ssize_t[::1] _rows, row_starts, cell_starts, batch_starts, part_starts
     cdef int32_t[::1] cells
     cdef Py_ssize_t n_rows, n_batches, n_parts, first_direct, widest, most_rows
     cdef double part_work
-    cdef double[::1] store
 
     def __init__(self, const unsigned char[:, ::1] holes, rows, double overhead):
         cdef Py_ssize_t n = holes.shape[0], p = holes.shape[1], i, j, size, n_cells = 0
@@ -70,7 +66,7 @@ cdef class Patterns:
         cdef uint32_t code
         keys = np.empty(n, np.int64)
         cdef int64_t[::1] key = keys
-        self.p, self.n_rows, self.store = p, n, None
+        self.p, self.n_rows = p, n
         cdef uint32_t[::1] codes = np.empty(p, np.uint32)
         with nogil:
             for j in range(p):
@@ -85,7 +81,7 @@ cdef class Patterns:
                     saving += cube(size) - cube(p - size)
             for i in range(n):
                 size = key[i] >> 32
-                if overhead < -1e308 or (saving > overhead and 2 * size > p):
+                if saving > overhead and 2 * size > p:
                     size, self.n_direct = p - size, self.n_direct + 1
                     key[i] = <int64_t>1 << 62 | <int64_t>size << 32 | <uint32_t>key[i]
                 n_cells += size
@@ -94,7 +90,7 @@ cdef class Patterns:
         self.row_starts, self.cell_starts, self.batch_starts = np.empty((3, n + 1), np.intp)
         self.group(holes, key, order)
         self._rows = order if rows is None else rows[order]
-        self.store_starts, self.part_starts = np.zeros((2, self.n_batches + 1), np.intp)
+        self.part_starts = np.zeros(self.n_batches + 1, np.intp)
         self.cut()
 
     @property
@@ -144,7 +140,6 @@ cdef class Patterns:
         cdef double total = 0
         for b in range(self.n_batches):
             total, n = total + self.work(b), self.side(b)
-            self.store_starts[b + 1] = self.store_starts[b] + BATCH * n * (n + 1) // 2
             self.widest, self.most_rows = max(self.widest, n), max(self.most_rows, self.height(b))
         # A part has a matrix of sums to clear and to add, which must be worth while.
         self.part_work = max(min(total / PARTS, MOST_PART), LEAST_PART, 100.0 * self.p * self.p)
@@ -157,10 +152,10 @@ cdef class Patterns:
 
     def sweep(
         self,
-        const double[:, :] data,  # with contiguous rows; None only to `keep`
+        const double[:, :] data,  # with contiguous rows
         const double[::1] mean,
-        const double[:, :] covariance,  # may be None if no row is direct
-        const double[:, :] precision,  # may be None if all are
+        const double[:, :] covariance,
+        const double[:, :] precision,
         double log_determinant,
         int n_threads,
         check,
@@ -168,17 +163,15 @@ cdef class Patterns:
         double[:, :, ::1] sums=None,
         double[::1] logs=None,
         double[:, ::1] filled=None,
-        double[:, ::1] solved=None,
         double[:, ::1] variances=None,
-        bint keep=False,
     ):
         """Write the outputs that are given, and return whether every block was definite.
 
         A row's vector is its filled deviations or, if direct, their product with the precision.
-        `solved` gets those. `sums` is (2, p + 1, p + 1), the direct rows second. Its lower
+        `sums` is (2, p + 1, p + 1), the direct rows second. Its lower
         triangles gain the expected products of the vectors, with a 1 appended; for direct rows,
         less the precision. `logs` gets the log determinant of each row's observed covariance.
-        `variances` starts as zeros. After `keep`, sweeps reuse the inverses.
+        `variances` starts as zeros.
         """
         cdef Py_ssize_t p = self.p, stride = p // 8 * 8 + 8, square = (p + 1) * stride
         cdef Py_ssize_t n = self.widest, first = 0, k, i, j, failures = 0
@@ -192,23 +185,18 @@ cdef class Patterns:
         cdef double* at = aligned(room)
         cdef double* part_sums
         cdef double* total
-        cdef bint is_stored = self.store is not None and not keep
         cdef double done
         cdef Sweep job
         if not self.n_rows:
             return True
-        if keep:
-            self.store = np.empty(self.store_starts[self.n_batches] + 8)
-        cdef double* store = NULL if self.store is None else aligned(self.store)
         memset(&job, 0, sizeof(job))
         job.p, job.n_rows, job.stride, job.log_determinant = p, self.n_rows, stride, log_determinant
         job.rows, job.row_starts = &self._rows[0], &self.row_starts[0]
         job.cells, job.cell_starts = &self.cells[0], &self.cell_starts[0]
-        if data is not None:
-            if data.shape[1] != p or (p > 1 and data.strides[1] != sizeof(double)):
-                raise ValueError(f"the rows must be contiguous, and have {p} cells")
-            job.data, job.data_stride = &data[0, 0], data.strides[0] // <Py_ssize_t>sizeof(double)
-            job.mean = <double*>memcpy(at, &mean[0], p * sizeof(double))
+        if data.shape[1] != p or (p > 1 and data.strides[1] != sizeof(double)):
+            raise ValueError(f"the rows must be contiguous, and have {p} cells")
+        job.data, job.data_stride = &data[0, 0], data.strides[0] // <Py_ssize_t>sizeof(double)
+        job.mean = <double*>memcpy(at, &mean[0], p * sizeof(double))
         at += stride
         if self.n_direct:
             job.covariance, at = padded(covariance, stride, at), at + square
@@ -218,7 +206,6 @@ cdef class Patterns:
             job.weights = &weights[0]
         job.logs = NULL if logs is None else &logs[0]
         job.filled = NULL if filled is None else &filled[0, 0]
-        job.solved = NULL if solved is None else &solved[0, 0]
         job.variances = NULL if variances is None else &variances[0, 0]
         cdef bint adds = sums is not None
         while first < self.n_parts and not failures:
@@ -228,9 +215,7 @@ cdef class Patterns:
                 while first < self.n_parts and done < MOST_PART:
                     wave = <int>min(team, self.n_parts - first)
                     for k in prange(wave, num_threads=wave, schedule="static"):
-                        failures += not self.run(
-                            &job, first + k, store, is_stored, at + k * own_size, adds
-                        )
+                        failures += not self.run(&job, first + k, at + k * own_size, adds)
                     for k in range(wave * adds):
                         part_sums = at + k * own_size
                         total = &sums[<int>(self.part_starts[first + k] >= self.first_direct), 0, 0]
@@ -240,10 +225,7 @@ cdef class Patterns:
                     first, done = first + wave, done + self.part_work
         return not failures
 
-    cdef bint run(
-        self, const Sweep* job, Py_ssize_t part, double* store, bint is_stored, double* room,
-        bint adds,
-    ) noexcept nogil:
+    cdef bint run(self, const Sweep* job, Py_ssize_t part, double* room, bint adds) noexcept nogil:
         cdef int side = <int>self.p + 1, stride = <int>job.stride, count = 0
         cdef Py_ssize_t b, last = self.part_starts[part + 1]
         cdef double* sums = room if adds else NULL
@@ -257,8 +239,7 @@ cdef class Patterns:
         for b in range(self.part_starts[part], last):
             if not condition(
                 job, self.batch_starts[b], self.batch_starts[b + 1], b >= self.first_direct,
-                self.side(b), store + self.store_starts[b] if store else inverses, is_stored,
-                scratch, vectors + <Py_ssize_t>count * stride, sums,
+                self.side(b), inverses, scratch, vectors + <Py_ssize_t>count * stride, sums,
             ):
                 return False
             count += <int>self.height(b) * adds

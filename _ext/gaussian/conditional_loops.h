@@ -21,7 +21,7 @@ typedef struct {
     const int32_t *cells;
     const double *data, *weights, *mean, *covariance, *precision;
     double log_determinant;
-    double *filled, *solved, *variances, *logs;
+    double *filled, *variances, *logs;
 } Sweep;
 
 /* out[a][b] is the sum over k in [from, to) of left[a][k] right[b][k]. */
@@ -102,10 +102,9 @@ static KM_INLINE double padded_dot(const double *a, const double *b, km_index si
 static KM_INLINE void prefetch(const Sweep *job, km_index at)
 {
     const km_index r = job->rows[KM_MIN(at, job->n_rows - 1)];
-    const double *out = job->filled ? job->filled : job->solved;
     for (km_index j = 0; j < KM_MIN(job->p, 128); j += 8) {
         PREFETCH(job->data + r * job->data_stride + j);
-        if (out) PREFETCH(out + r * job->p + j);
+        if (job->filled) PREFETCH(job->filled + r * job->p + j);
     }
 }
 
@@ -139,7 +138,6 @@ static KM_INLINE void finish(const Sweep *job, int direct, km_index r, const int
     const km_index p = job->p;
     const double *row = job->data + r * job->data_stride;
     for (km_index i = 0; i < size; i++) d[cells[i]] = direct ? LANE(y[i], s) : -LANE(y[i], s);
-    if (job->solved) memcpy(job->solved + r * p, d, p * sizeof(double));
     if (!job->filled) return;
     double *KM_RESTRICT out = job->filled + r * p;
     memcpy(out, direct ? job->mean : row, p * sizeof(double));
@@ -181,13 +179,13 @@ static KM_INLINE void write_variances(const Sweep *job, int direct, km_index fir
 /* Treat the patterns from `first` to `last`, at most BATCH, whose blocks fit a side of n.
  *
  * `direct` ones select their observed cells in the covariance, and the others their holes in the
- * precision. The inverses go to `store`, unless `is_stored` says that they are there. Each row
+ * precision. `store` is room for their inverses, and `scratch` for all other work. Each row
  * leaves a vector in `vectors`. With `sums`, that is weighted and ends in its weight's root, and
  * `sums` gains the lower triangle of what the holes add. Returns whether every block was definite.
  */
 KM_KERNEL(int, condition,
           (const Sweep *job, km_index first, km_index last, int direct, km_index n, double *store,
-           int is_stored, double *scratch, double *vectors, double *sums))
+           double *scratch, double *vectors, double *sums))
 {
     const km_index p = job->p, stride = job->stride, step = n + 5;
     const double *matrix = direct ? job->covariance : job->precision;
@@ -210,18 +208,16 @@ KM_KERNEL(int, condition,
             }
             for (; i < n; i++) cells[s * n + i] = (int32_t)p;
         }
-        if (!is_stored) {
-            gather(job, matrix, cells, n, step, square);
-            invert(square, n, step, roots, inverse);
-            for (int s = 0; s < count; s++) {
-                const double own = log_determinant(roots, sizes[s], s);
-                if (!isfinite(own)) return 0;
-                for (km_index at = starts[s]; job->logs && at < starts[s + 1]; at++)
-                    job->logs[at] = own + (direct ? 0 : job->log_determinant);
-            }
+        gather(job, matrix, cells, n, step, square);
+        invert(square, n, step, roots, inverse);
+        for (int s = 0; s < count; s++) {
+            const double own = log_determinant(roots, sizes[s], s);
+            if (!isfinite(own)) return 0;
+            for (km_index at = starts[s]; job->logs && at < starts[s + 1]; at++)
+                job->logs[at] = own + (direct ? 0 : job->log_determinant);
         }
         if (job->variances) write_variances(job, direct, first, count, cells, n, inverse, x, y);
-        for (km_index round = 0; job->data && round < rounds; round++) {
+        for (km_index round = 0; round < rounds; round++) {
             memset(x, 0, n * sizeof(lanes));
             for (int s = 0; s < count; s++) {
                 if (starts[s] + round >= starts[s + 1]) continue;

@@ -1,4 +1,4 @@
-"""The E step and the row solves, against a loop over the rows."""
+"""The E step, against a loop over the rows."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import pytest
 from kernmend._core.threads import outer_team
 from kernmend._gaussian.expectation import Density, IncompleteRows, distances
 from kernmend._gaussian.model import Gaussian, fit_gaussian
-from kernmend._gaussian.observed import ObservedSolver
 
 SHAPES = {
     "few holes": (61, 9, 0.2),
@@ -84,11 +83,3 @@ def test_a_covariance_that_is_not_definite_is_refused():
     S = np.array([[1.0, 2, 0], [2, 1, 0], [0, 0, 1]])
     with pytest.raises(np.linalg.LinAlgError):
         Gaussian(np.zeros(3), S).fill(np.array([[np.nan, 0, 0]]), 1)
-
-
-def test_row_solves(case):
-    X, mean, S = case
-    solutions = np.array([solution for solution, *_ in by_rows(*case)])
-    solver, table = ObservedSolver(~np.isnan(X), 2).factor(S), np.nan_to_num(X - mean)
-    np.testing.assert_allclose(solver.solve(table), solutions, atol=1e-9)
-    np.testing.assert_allclose(solver.complete(table), solutions @ S, atol=1e-9)

@@ -9,10 +9,10 @@ class Patterns:
     def __init__(self, holes: np.ndarray, rows: np.ndarray | None, overhead: float) -> None: ...
     def sweep(
         self,
-        data: np.ndarray | None,
-        mean: np.ndarray | None,
-        covariance: np.ndarray | None,
-        precision: np.ndarray | None,
+        data: np.ndarray,
+        mean: np.ndarray,
+        covariance: np.ndarray,
+        precision: np.ndarray,
         log_determinant: float,
         n_threads: int,
         check: Callable[[], object],
@@ -20,9 +20,7 @@ class Patterns:
         sums: np.ndarray | None = None,
         logs: np.ndarray | None = None,
         filled: np.ndarray | None = None,
-        solved: np.ndarray | None = None,
         variances: np.ndarray | None = None,
-        keep: bool = False,
     ) -> bool: ...
 
 def centre(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]: ...

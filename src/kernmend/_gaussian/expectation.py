@@ -27,9 +27,7 @@ class Density:
     def of(cls, mean: np.ndarray, covariance: np.ndarray) -> "Density":
         return cls(mean, covariance, *inverted(covariance))
 
-    def sweep(
-        self, patterns: Patterns, data: np.ndarray | None, n_threads: int, **outputs: Any
-    ) -> None:
+    def sweep(self, patterns: Patterns, data: np.ndarray, n_threads: int, **outputs: Any) -> None:
         """Run `Patterns.sweep`, which describes the outputs."""
         model = self.mean, self.covariance, self.precision, self.log_determinant
         if not patterns.sweep(data, *model, n_threads, check_cancelled, **outputs):

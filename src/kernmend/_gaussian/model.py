@@ -37,9 +37,6 @@ class Gaussian:
         variances = np.zeros(data.shape)
         return self._condition(data, n_threads, variances), variances
 
-    def variances(self, data: np.ndarray, n_threads: int = 1) -> np.ndarray:
-        return self.conditional(data, n_threads)[1]
-
     def _condition(
         self, data: np.ndarray, n_threads: int, variances: np.ndarray | None
     ) -> np.ndarray:

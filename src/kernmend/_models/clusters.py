@@ -10,7 +10,6 @@ from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import require_memory
 from kernmend._core.options import check_flag
 from kernmend._models.coding import Coding
-from kernmend._models.imputation.problem import standardised
 from kernmend._models.table import FittedTable
 from kernmend._tables.kinds import TypedTable
 from kernmend._tables.scaling import Units
@@ -40,7 +39,7 @@ class Points:
         if fitted.outliers is not None and (is_outlier := fitted.outliers.mask(values)).any():
             fills = fitted.coding.decode(coded, np.zeros(()), np.zeros(())).mean
             mean = np.where(is_outlier, fitted.without_outliers(fills), mean)
-        return np.nan_to_num(standardised(self.coding.encode(mean), self.units), copy=False)
+        return np.nan_to_num(self.units.standardised(self.coding.encode(mean)), copy=False)
 
 
 @dataclass(frozen=True)

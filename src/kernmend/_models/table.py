@@ -20,7 +20,6 @@ from kernmend._models.coding import Coding
 from kernmend._models.imputation.detection import ColumnLimits, RowLimits, fit_limits
 from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation, Imputer
 from kernmend._models.imputation.legal import Bound, ColumnChoice, Legal
-from kernmend._models.imputation.problem import standardised
 from kernmend._models.imputation.registry import get_imputer
 from kernmend._models.moments import Moments, blended
 from kernmend._models.outliers import Outliers
@@ -427,7 +426,7 @@ class FittedTable:
             return indicators.likeliest(coded[:, is_own])
 
         def points(rows: np.ndarray) -> np.ndarray:
-            return standardised(rows, self.cells.job.units)[:, ~is_own]
+            return self.cells.job.units.standardised(rows)[:, ~is_own]
 
         def fit() -> Voters:
             whole = points(self.expected(with_std=False).coded)

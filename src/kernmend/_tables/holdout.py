@@ -1,4 +1,4 @@
-"""Observed cells that are set aside to tune or judge a method, and samples of rows."""
+"""Observed cells that are set aside to tune or score a method, and samples of rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-_ENOUGH_TO_JUDGE = 500
+_ENOUGH_TO_SCORE = 500
 _MOST_HIDDEN = 50_000
 _LEAST_GAIN = 1e-3
 _ENOUGH_IN_FOLDS = 1000
@@ -40,13 +40,10 @@ class Holdout:
         return float(np.sum((self.guesses(fill) - self.truth) ** 2))
 
 
-def hide_by_chance(
-    values: np.ndarray, share: float, rng: np.random.Generator, *, keep_columns: bool = False
-) -> Holdout:
-    """Hide each observed cell with chance `share`; if asked, leave no column empty."""
+def hide_by_chance(values: np.ndarray, share: float, rng: np.random.Generator) -> Holdout:
+    """Hide each observed cell with chance `share`. No column is left empty."""
     draws = np.where(np.isnan(values), -1, rng.random(values.shape))
-    if keep_columns:
-        draws[draws.argmax(axis=0), np.arange(values.shape[1])] = -1
+    draws[draws.argmax(axis=0), np.arange(values.shape[1])] = -1
     return Holdout(values, np.flatnonzero((draws >= 0) & (draws < share)))
 
 
@@ -57,7 +54,7 @@ def hide_tenth(
     seen = ~np.isnan(values)
     seen[seen.argmax(axis=0), np.arange(seen.shape[1])] = False
     cells = np.flatnonzero(seen & columns)
-    count = min(max(len(cells) // 10, min(len(cells) // 5, _ENOUGH_TO_JUDGE)), _MOST_HIDDEN)
+    count = min(max(len(cells) // 10, min(len(cells) // 5, _ENOUGH_TO_SCORE)), _MOST_HIDDEN)
     return Holdout(values, np.sort(rng.choice(cells, count, replace=False)))
 
 
@@ -70,7 +67,10 @@ def hide_in_folds(
     together, as each would give the others away.
     """
     if owners is not None:
-        return by_owner(lambda firsts: hide_in_folds(firsts, rng), values, owners)
+        _, firsts, places = np.unique(owners, return_index=True, return_inverse=True)
+        folds, seen = hide_in_folds(values.take(firsts, axis=1), rng), ~np.isnan(values)
+        holes = (np.isnan(held.training())[:, places] for held in folds)
+        return [Holdout(values, np.flatnonzero(each & seen)) for each in holes]
     cells = np.flatnonzero(~np.isnan(values))
     if len(cells) < _FEWEST_CELLS:
         return []
@@ -78,17 +78,6 @@ def hide_in_folds(
     size = min(size, _MOST_HIDDEN)
     drawn = rng.choice(cells, (min(_MOST_FOLDS, -(-_ENOUGH_IN_FOLDS // size)), size), replace=False)
     return [Holdout(values, np.sort(fold)) for fold in drawn]
-
-
-def by_owner(
-    hide: Callable[[np.ndarray], list[Holdout]], data: np.ndarray, owners: np.ndarray | None
-) -> list[Holdout]:
-    """Hide the indicators of a category together, as each would give the others away."""
-    if owners is None:
-        return hide(data)
-    _, firsts, places = np.unique(owners, return_index=True, return_inverse=True)
-    holes = (np.isnan(held.training())[:, places] for held in hide(data.take(firsts, axis=1)))
-    return [Holdout(data, np.flatnonzero(each & ~np.isnan(data))) for each in holes]
 
 
 def at_most_rows(

@@ -4,6 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernmend._tables.cells import row_chunks
+
+# In standard deviations. A cell beyond the farthest says no more about the others than one at it.
+_ROUNDING, _FARTHEST = 1e-9, 1e6
+
 
 @dataclass(frozen=True)
 class Units:
@@ -44,11 +49,21 @@ class Units:
     def restore(self, values: np.ndarray) -> np.ndarray:
         return values * self.spread + self.centre
 
+    def standardised(self, values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        """Remove the units from any rows, for a model. A column that was constant says nothing.
+
+        In float32, the same table in other units breaks ties the same.
+        """
+        values = np.atleast_2d(values)
+        data: np.ndarray = np.empty(values.shape, dtype)
+        with np.errstate(over="ignore"):
+            for rows in row_chunks(*values.shape):
+                part = self.remove(values[rows]).clip(-_FARTHEST, _FARTHEST)
+                data[rows] = part * ((self.spread > 0) & ~(np.abs(part) < _ROUNDING))
+        return data
+
     def remove_rounded(self, values: np.ndarray) -> np.ndarray:
-        """Also round to float32, so that the same table in other units breaks ties the same."""
-        data = self.remove(values)
-        data[np.abs(data) < 1e-9] = 0
-        return data.astype(np.float32).astype(float)
+        return self.standardised(values, np.float32).astype(float)
 
 
 def with_holes_from(values: np.ndarray, estimate: np.ndarray) -> np.ndarray:

@@ -205,7 +205,7 @@ def _labels_at(table: Table, rows: np.ndarray) -> Any:
 
 
 def _split(values: np.ndarray, share: float, rng: np.random.Generator) -> Split:
-    held = hide_by_chance(values, share, rng, keep_columns=True)
+    held = hide_by_chance(values, share, rng)
     if not len(held.cells):
         raise ValueError(
             f"hide={share:g} hid none of the {np.sum(~np.isnan(values))} observed cells; "

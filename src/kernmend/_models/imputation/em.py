@@ -6,7 +6,7 @@ import numpy as np
 
 from kernmend._gaussian.model import Gaussian, column_groups
 from kernmend._models.imputation.job import Imputation
-from kernmend._models.imputation.problem import ImputeProblem, standardised
+from kernmend._models.imputation.problem import ImputeProblem
 from kernmend._models.linear import fit_gaussians
 from kernmend._tables.holdout import at_most_rows, hide_in_folds
 from kernmend._tables.scaling import Units
@@ -38,7 +38,7 @@ class Gaussians:
         )
 
     def fill(self, values: np.ndarray, n_threads: int) -> np.ndarray:
-        data = standardised(values, self.units)
+        data = self.units.standardised(values)
         for group, model in self.models:
             data[:, group] = model.fill(data[:, group], n_threads)
         return self.units.restore(data)

@@ -12,7 +12,7 @@ from kernmend._models.imputation.constants import means
 from kernmend._models.imputation.groups import MOST_EXACT_ROWS
 from kernmend._models.imputation.holdout import make_folds
 from kernmend._models.imputation.job import Imputation
-from kernmend._models.imputation.problem import ImputeProblem, standardised
+from kernmend._models.imputation.problem import ImputeProblem
 from kernmend._search.neighbours import NOTHING_SHARED, similar_groups, squared_distances, tiles
 from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.scaling import Units, centred
@@ -100,7 +100,7 @@ class Donors:
 
     def fill(self, values: np.ndarray, n_threads: int) -> np.ndarray:
         estimate, holes = np.zeros(values.shape), np.isnan(values)
-        queries, reference = (standardised(x, self.units) for x in (values, self.rows))
+        queries, reference = (self.units.standardised(x) for x in (values, self.rows))
         estimate[holes] = neighbour_medians(
             queries, reference, self.rows, self.fallback, [self.count], holes
         )[0]

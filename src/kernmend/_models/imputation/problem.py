@@ -11,11 +11,6 @@ from kernmend._gaussian.model import Gaussian, fit_gaussian
 from kernmend._search.graphs import Graph
 from kernmend._search.neighbours import neighbour_graph
 from kernmend._search.squares import pairwise_squares, typical_distance
-from kernmend._tables.cells import row_chunks
-from kernmend._tables.scaling import Units
-
-# In standard deviations. A cell beyond this says no more about the others than one at it.
-_FARTHEST = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,23 +85,3 @@ class ImputeProblem:
 def by_median(distances: np.ndarray) -> np.ndarray:
     distances /= typical_distance(distances, most=2**16)
     return distances
-
-
-def in_single(values: np.ndarray, units: Units) -> np.ndarray:
-    """Remove a table's units from any rows. A column that was constant in it says nothing.
-
-    Single precision lets the same table in other units break ties the same.
-    """
-    values = np.atleast_2d(values)
-    data, varies = np.empty(values.shape, np.float32), units.spread > 0
-    with np.errstate(over="ignore"):
-        for rows in row_chunks(*values.shape):
-            part = units.remove(values[rows]).clip(-_FARTHEST, _FARTHEST)
-            data[rows] = part * (varies & ~(np.abs(part) < 1e-9))
-    return data
-
-
-def standardised(values: np.ndarray, units: Units) -> np.ndarray:
-    """The same in double precision."""
-    with np.errstate(over="ignore"):
-        return units.remove(values).clip(-_FARTHEST, _FARTHEST) * (units.spread > 0)

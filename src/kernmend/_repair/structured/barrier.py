@@ -25,7 +25,7 @@ MATRICES_NEEDED, _MATRICES_FOR_BOUNDS, _VECTORS_PER_BOUND = 14, 8, 12
 _CENTRED = 0.7
 _SHARE_TO_BOUNDARY = 0.8
 # A rough solve can pass a point for the maximum, so closer ones must confirm a dead end.
-_MOST_DOUBTS = 3
+_CONFIRMATIONS = 3
 
 # The lower and upper bounds of the unknown entries above the diagonal, row by row.
 Bounds = tuple[np.ndarray, ...]
@@ -102,7 +102,7 @@ def maximise_determinant(
     n, pairs = hessian.n, hessian.pairs
     walls = Walls(values := matrix[pairs], lower, upper, n, run.tol)
     matrix[pairs] = matrix.T[pairs] = values
-    diagonal, shift, decrement, doubts = matrix.ravel()[:: n + 1], 0.0, np.inf, 0
+    diagonal, shift, decrement, dead_ends = matrix.ravel()[:: n + 1], 0.0, np.inf, 0
     if potrf(matrix, lower=True)[1]:
         shift = 0.1 - 1.5 * float(linalg.eigvalsh(matrix)[0])
     while True:
@@ -113,7 +113,7 @@ def maximise_determinant(
         inverse = lapack.dpotri(root, lower=True)[0].T
         mirror_upper(inverse, 1)
         hessian.update(inverse, walls.curvature())
-        accuracy = 1e-6 if doubts else 0.1 if shift else min(0.1, max(decrement, 1e-3))
+        accuracy = 1e-6 if dead_ends else 0.1 if shift else min(0.1, max(decrement, 1e-3))
         step = hessian.solve(gradient := inverse[pairs] + walls.gradient(), accuracy)
         previous, decrement = decrement, np.sqrt(2 * abs(blas.ddot(step, gradient)))
         error = np.sqrt(2 * blas.ddot(step, step) / n) if decrement < 1 and not shift else 1.0
@@ -125,11 +125,11 @@ def maximise_determinant(
         # At the maximum, trace(A K) <= n + slack - shift trace(K). A valid A keeps that above 0.
         lowering = shift > 0 and decrement < _CENTRED
         if lowering and shift * np.trace(inverse) * (1 - decrement) > 2 * (n + slack):
-            if (doubts := doubts + 1) == _MOST_DOUBTS:
+            if (dead_ends := dead_ends + 1) == _CONFIRMATIONS:
                 return None
             lowering = False
         if lowering:
-            doubts = 0
+            dead_ends = 0
             step += hessian.solve(shift * matmul(inverse, inverse)[pairs], 0.03)
         change = hessian.spread(step)
         np.fill_diagonal(change, -shift * lowering)
