@@ -11,7 +11,6 @@ from kernmend._core.memory import hold_memory, require_memory
 from kernmend._core.progress import progress_bar
 from kernmend._core.threads import blas_threads
 from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation, Imputer
-from kernmend._models.imputation.problem import in_single
 from kernmend._models.imputation.registry import get_imputer
 from kernmend._models.latent.predictor import FIT_BYTES_PER_CELL, MOST_FITTED_ROWS
 from kernmend._models.linear import LinearFit, fit_linear
@@ -69,10 +68,10 @@ class CellModel:
         values = self.job.values[rows]
         if self.imputer.estimate is not None:
             mean = np.broadcast_to(self._named_estimate, self.job.values.shape)[rows]
-            data = in_single(values, self.job.units)
-            std = self._std(data, in_single(mean, self.job.units), "named") if with_std else 0
+            data = self.job.standardised(values)
+            std = self._std(data, self.job.standardised(mean), "named") if with_std else 0
             return Moments(mean, std * self.job.units.spread)
-        data = in_single(values, self.job.units)
+        data = self.job.standardised(values)
         if is_refined and (across := self._across):
             mean, std = (np.asarray(x).T for x in across.fitted_rows(slice(None), with_std))
             return self._restored(data, mean[rows], lambda: std[rows], with_std)
@@ -144,7 +143,7 @@ class CellModel:
             return None
         if self.imputer.estimate:
             return None
-        values = np.ascontiguousarray(in_single(job.values, job.units).T)
+        values = np.ascontiguousarray(self.job.standardised(job.values).T)
         units = Units(np.array(0.0), np.array(1.0))
         flipped = replace(job, values=values, units=units, graphs=job.graphs[::-1])
         flipped = replace(flipped, estimated=None if job.estimated is None else job.estimated.T)
@@ -166,9 +165,7 @@ class CellModel:
 
     def _sample(self) -> np.ndarray:
         is_whole = len(self._sampled) == len(self.job.values)
-        return in_single(
-            self.job.values[slice(None) if is_whole else self._sampled], self.job.units
-        )
+        return self.job.standardised(self.job.values[slice(None) if is_whole else self._sampled])
 
     @property
     def _linear(self) -> LinearFit:
@@ -220,7 +217,7 @@ class CellModel:
     def _refined(self) -> Refined | None:
         def fit() -> Refined | None:
             job, candidates = self.job, self._candidates()
-            folds = self._folds(data := in_single(job.values, job.units))
+            folds = self._folds(data := self.job.standardised(job.values))
 
             def linear_fill(fold: int | None) -> np.ndarray:
                 return self._conditional(data if fold is None else folds[fold].training(), fold)[0]
@@ -239,18 +236,18 @@ class CellModel:
         return self._part("named", lambda: estimate(self.job))
 
     def _unseen_rows(self, values: np.ndarray, with_std: bool, is_refined: bool) -> Moments:
-        job, data = self.job, in_single(values, self.job.units)
+        job, data = self.job, self.job.standardised(values)
         if for_new_rows := self.imputer.for_new_rows:
             filler = self._part("named for new rows", lambda: for_new_rows(job))
             with blas_threads(1):
                 mean = np.broadcast_to(filler.fill(values, job.resources.n_threads), values.shape)
-            std = self._std(data, in_single(mean, job.units), "named") if with_std else 0
+            std = self._std(data, self.job.standardised(mean), "named") if with_std else 0
             return Moments(mean, std * job.units.spread)
         (mean, variance), name = self._conditional(data), ""
         if is_refined and (refined := self._refined):
 
             def fit() -> Reference:
-                whole, rng = in_single(job.values, job.units), job.resources.rng("reference")
+                whole, rng = self.job.standardised(job.values), job.resources.rng("reference")
                 return Reference.of(whole, refined, self._owners, self._candidates().size, rng)
 
             reference, name = self._part(f"{self._name} for new rows", fit), self._name
@@ -270,7 +267,7 @@ class CellModel:
         def guess() -> np.ndarray:
             found = [np.empty(0)]
             for fold in self._folds(job.values):
-                fill = in_single(estimate(replace(job, values=fold.training())), job.units)
+                fill = self.job.standardised(estimate(replace(job, values=fold.training())))
                 found.append(fold.guesses(np.broadcast_to(fill, job.values.shape)))
             return np.concatenate(found)
 

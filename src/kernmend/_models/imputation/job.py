@@ -70,6 +70,9 @@ class Imputation:
             np.ones(len(rows), bool) if self.estimated is None else ~self.estimated[rows, columns]
         )
 
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        return self.units.standardised(values, np.float32)
+
     def scaled(self, transposed: bool = False) -> ImputeProblem:
         data = self.units.remove_rounded(self.values)
         return self._problem(np.ascontiguousarray(data.T) if transposed else data, transposed)
