@@ -42,10 +42,12 @@ def count_clusters(points: np.ndarray) -> int:
         if n_pieces >= max(counts, key=counts.__getitem__) + _PATIENCE:
             break
     votes = Counter(count for count in counts.values() if count > 1)
-    if votes and max(votes.values()) >= _FEWEST_VOTES:
-        return max(votes, key=lambda count: (votes[count], count))
+    agreed = [count for count in votes if votes[count] >= _FEWEST_VOTES]
+    winner = max(agreed, key=lambda count: (votes[count], count), default=1)
+    if winner > 1 and winner == counts[n_pieces]:
+        return winner
     # Clusters of few points show their valleys only while they are whole.
-    return max(count for n_pieces, count in counts.items() if count == n_pieces)
+    return max(winner, *(count for n_pieces, count in counts.items() if count == n_pieces))
 
 
 def _count_groups(pieces: list[np.ndarray], least_evidence: float) -> int:
