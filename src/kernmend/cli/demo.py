@@ -53,13 +53,12 @@ def demo(arguments: dict[str, Any], console: Console) -> None:
         )
     print(_ROW.format("nothing hidden", "0", f"{_accuracy(truth, digits):.1%}", "").rstrip())
     calibrated = results["calibrated"]
+    surely = "at least" if calibrated.gain_certified else "about"
     print(
-        "\nAuto trusts a model of the pixels. Calibration assumes nothing, and is never further\n"
-        "from the truth than the estimate before it."
+        "\nAuto trusts a model of the pixels. Calibration assumes nothing, and has a guarantee: it\n"
+        "moves no further from the truth than the estimate before it. Without seeing the truth,\n"
+        f"it reports that the error fell by {surely} {(calibrated.gain or 0) / truth.size:.5f}."
     )
-    if calibrated.gain_certified and calibrated.gain:
-        removed = calibrated.gain / truth.size
-        print(f"Without seeing the truth, it proves a fall in error of at least {removed:.5f}.")
     if picture:
         with picture.panels(2) as (left, right):
             picture.plot.spectrum(results["pairwise"], calibrated, ax=left)

@@ -12,6 +12,7 @@ DISTANCES: Flags = {
 }
 NEIGHBORS: Flags = {
     "k": {"type": int, "metavar": "K", "help": "neighbours of each row"},
+    "exact": {"action": "store_true", "help": "compare all pairs, however long the table"},
     **shared("model"),
     **DISTANCES,
 }

@@ -26,7 +26,7 @@ def neighbors(arguments: dict[str, Any], console: Console) -> None:
     bare_formats = ".npy", ".npz"
     search: Callable[..., km.Neighbors] = km.neighbors
     if "model" in job.options:
-        model = load_model(job, allowed=["k", "metric", "standardize", "implicit"])
+        model = load_model(job, allowed=["k", "metric", "standardize", "implicit", "exact"])
         table, framing = read_like(job, model)
         X, search = framing.frame(table), lambda new, **how: model.neighbors(new=new, **how)
         fitted = model._fitted.typed.table
@@ -43,7 +43,8 @@ def neighbors(arguments: dict[str, Any], console: Console) -> None:
     job.write(
         columns_output(["source", "target", "distance"], [*ends, found.distances.reshape(-1, 1)])
     )
-    console.say(f"Result: {n:,} x {k:,} neighbours; estimator {found.estimator}")
+    search_note = "" if found.is_exact else "; approximate search (see --exact)"
+    console.say(f"Result: {n:,} x {k:,} neighbours; estimator {found.estimator}{search_note}")
 
 
 def distances(arguments: dict[str, Any], console: Console) -> None:

@@ -118,12 +118,9 @@ class Dataset:
     stored_types: dict[int, StoredType] = field(default_factory=dict)  # by position in the file
     missing_words: tuple[str, ...] = ()  # in text columns
     libsvm: LibsvmForm | None = None
-    hints: Hints = field(default_factory=Hints, repr=False)
+    hints: Hints = field(default=Hints(), repr=False)
     lines: np.ndarray | None = field(default=None, repr=False)  # where each row stands, from 1
     original: Original | None = field(default=None, repr=False)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"stored_types": {}, "hints": Hints()} | state)
 
     @property
     def row_names(self) -> list[str] | None:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from kernmend._core.delimited import unescaped
 from kernmend._core.memory import require_memory
-from kernmend.io.grid import Grid, Row, build_grid
+from kernmend.io.grid import Grid, Row, build_grid, cells_of
 from kernmend.io.limits import MAX_COLUMNS, MAX_ROWS, MAX_TEXT_CELLS, check_limit
 from kernmend.io.numbers import Kind, parse_cells
 from kernmend.io.options import ReadOptions
@@ -45,9 +45,7 @@ def read_delimited(utf8: bytes, options: ReadOptions, notes: list[str]) -> Grid:
     _, delimiter, skipped = find_dialect(utf8, "utf-8", options, notes)
     check_text_size(utf8, delimiter)
     rows = split_rows(lines_in(utf8, skipped), delimiter, skipped)
-    grid = build_grid(rows, options, MAX_TEXT_CELLS)
-    grid.delimiter = delimiter
-    return grid
+    return build_grid(rows, options, MAX_TEXT_CELLS, delimiter)
 
 
 def find_dialect(utf8: bytes, encoding: str, options: ReadOptions, notes: list[str]) -> Dialect:
@@ -95,32 +93,39 @@ def lines_of(stream: IO[str], skipped: int) -> Iterator[str]:
 
 
 def split_rows(lines: Iterable[str], delimiter: str, line: int = 0) -> Iterator[Row]:
-    """Yield the rows that have cells, numbered from `line` + 1."""
-    record: list[str] = []
+    """Yield the rows that have cells, numbered from `line` + 1. Arrow splits the plain ones later."""
+    lines, record, ahead = iter(lines), list[str](), list[str]()
 
     def recorded() -> Iterator[str]:
-        for text in lines:
+        while (text := ahead.pop() if ahead else next(lines, None)) is not None:
             record.append(text.replace("\t", " ").strip() + "\n" if delimiter == " " else text)
             yield record[-1]
         record.append("\n")  # so that a quote left open on the last line also spans two
         yield record[-1]
 
-    try:
-        for cells in csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True):
+    reader = csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True)
+    longest_plain = 0 if delimiter == " " else csv.field_size_limit()
+    for text in lines:
+        if len(text) < longest_plain and '"' not in text and "'" not in text:
+            line += 1
+            if text := text.rstrip("\r\n"):
+                yield line, text
+            continue
+        ahead.append(text)
+        try:
+            cells = next(reader)
             if len(record) > 1:  # A stray quote must not swallow the rows below it.
                 next(csv.reader(record, delimiter=delimiter, skipinitialspace=True, strict=True))
-            text = "".join(record)
-            if delimiter != " " and (text[0] == " " or delimiter + " " in text):
-                cells = _with_leading_spaces(cells, record, delimiter)
-            if "'" in text:
-                cells = [*map(unescaped, cells)]
-            if cells:
-                yield line + 1, cells
-            line += len(record)
-            record.clear()
-    except csv.Error as error:
-        cause = "a quote is not closed" if len(record) > 1 else error
-        raise ValueError(f"line {line + 1}: {cause}") from None
+        except csv.Error as error:
+            cause = "a quote is not closed" if len(record) > 1 else error
+            raise ValueError(f"line {line + 1}: {cause}") from None
+        text = "".join(record)
+        if delimiter != " " and (text[0] == " " or delimiter + " " in text):
+            cells = _with_leading_spaces(cells, record, delimiter)
+        if cells:
+            yield line + 1, [*map(unescaped, cells)] if "'" in text else cells
+        line += len(record)
+        record.clear()
 
 
 def _with_leading_spaces(cells: list[str], record: list[str], delimiter: str) -> list[str]:
@@ -174,7 +179,7 @@ def _score(sample: list[str], delimiter: str) -> _Score:
     rows: list[Row] = []
     with suppress(ValueError):  # The sample may end inside quotes.
         rows.extend(split_rows(sample, delimiter))
-    split = [cells for _, cells in rows if len(cells) > 1]
+    split = [cells for row in rows if len(cells := cells_of(row, delimiter)) > 1]
     if not split or 4 * len(split) < len(rows):
         return _Score()
     cells = pa.array([cell.strip() for row in split for cell in row], pa.large_string())

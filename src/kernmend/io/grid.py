@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,7 @@ from kernmend.io.limits import check_shape
 from kernmend.io.numbers import Kind, matches, parse_cells
 from kernmend.io.options import ReadOptions
 
-Row = tuple[int, Sequence[str]]  # line number and cells
+Row = tuple[int, Sequence[str]]  # line number, and cells or a line without quotes
 Index = int | np.intp
 Indices = NDArray[np.intp]
 
@@ -87,17 +86,26 @@ class Grid:
         return f"{self.line_word} {self.lines[row]}"
 
 
-def build_grid(rows: Iterable[Row], options: ReadOptions, max_cells: int, width: int = 0) -> Grid:
+def build_grid(
+    rows: Iterable[Row],
+    options: ReadOptions,
+    max_cells: int,
+    delimiter: str | None = None,
+    width: int = 0,
+) -> Grid:
     """Parse rows batch by batch, so that few cells are Python strings at any time."""
     lines: list[int] = []
     lengths: list[int] = []
     texts, kept, parsed = [], [], []
-    for batch in _batches(rows):
+    for batch in _batches(rows, delimiter):
         lines.extend(line for line, _ in batch)
-        lengths.extend(len(cells) for _, cells in batch)
-        width = max(width, *lengths[-len(batch) :])
+        if all(isinstance(cells, str) for _, cells in batch):
+            split = pc.split_pattern(pa.array([text for _, text in batch], TEXT), delimiter)
+        else:
+            split = pa.array([cells_of(row, delimiter) for row in batch], pa.large_list(TEXT))
+        lengths.extend(np.diff(split.offsets.to_numpy()).tolist())
+        width, flat = max(width, *lengths[-len(batch) :]), split.values
         check_shape(len(lines), width, max_cells)
-        flat = pa.array(list(chain.from_iterable(cells for _, cells in batch)), TEXT)
         texts.append(pc.utf8_trim(flat, _PADDING))
         parsed.append(parse_cells(texts[-1], options.missing))
         kept += [pc.utf8_trim(flat, "\x00\x1a\ufeff")] if options.keep_cells else []
@@ -112,17 +120,24 @@ def build_grid(rows: Iterable[Row], options: ReadOptions, max_cells: int, width:
     values[inside] = np.concatenate([batch_values for _, batch_values in parsed])
     del parsed
     starts = np.cumsum(counts) - counts
-    grid = Grid(pa.concat_arrays(texts), starts, counts, np.array(lines, np.intp), kinds, values)
+    grid = Grid(
+        pa.concat_arrays(texts), starts, counts, np.array(lines, np.intp), kinds, values, delimiter
+    )
     if options.keep_cells:
         grid.as_typed = Cells(pa.concat_arrays([*kept, pa.array([""], TEXT)]))
     return grid
 
 
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+def cells_of(row: Row, delimiter: str | None) -> Sequence[str]:
+    """Return a row's cells."""
+    return row[1].split(delimiter) if isinstance(row[1], str) else row[1]
+
+
+def _batches(rows: Iterable[Row], delimiter: str | None) -> Iterator[list[Row]]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
-        size += len(row[1])
+        size += row[1].count(str(delimiter)) + 1 if isinstance(row[1], str) else len(row[1])
         if size >= _BATCH_CELLS:
             yield batch
             batch, size = [], 0

@@ -6,7 +6,7 @@ from itertools import islice
 from kernmend.io import pieces
 from kernmend.io.delimited import find_dialect, lines_in, split_rows
 from kernmend.io.encoding import find_encoding, to_utf8
-from kernmend.io.grid import Row
+from kernmend.io.grid import Row, cells_of
 from kernmend.io.libsvm import is_libsvm
 from kernmend.io.long_parquet import LongParquet
 from kernmend.io.long_text import LongText
@@ -42,7 +42,7 @@ def open_long(source: Source, options: ReadOptions) -> pieces.LongFile | None:
         with suppress(ValueError):  # It may end inside quotes.
             lines = lines_in(utf8, dialect.skipped)
             rows.extend(islice(split_rows(lines, dialect.delimiter), _HEAD_ROWS))
-        width = max((len(cells) for _, cells in rows), default=1)
+        width = max((len(cells_of(row, dialect.delimiter)) for row in rows), default=1)
         while n_lines <= pieces.most_rows_held(width):
             if not (more := stream.read(_HEAD_BYTES)):
                 return None

@@ -86,9 +86,7 @@ class LongText(LongFile):
 
     def _grid(self, rows: list[Row], is_kept: bool = True) -> Grid:
         options = self._options if is_kept else replace(self._options, keep_cells=False)
-        grid = build_grid(rows, options, MAX_TEXT_CELLS, self._width)
-        grid.delimiter = self._dialect.delimiter
-        return grid
+        return build_grid(rows, options, MAX_TEXT_CELLS, self._dialect.delimiter, self._width)
 
     def _survey(self, grid: Grid, layout: Layout) -> None:
         self._asides.update(np.delete(grid.lines[: layout.end], layout.rows).tolist())

@@ -17,10 +17,9 @@ def plain_decimals(columns: Sequence[Cells], values: np.ndarray) -> np.ndarray:
     text, seen = pa.concat_arrays([column.text for column in columns]), ~np.isnan(values.T)
     point = pc.find_substring(text, ".").to_numpy()
     places = np.where(point < 0, 0, pc.binary_length(text).to_numpy() - point - 1)
-    # Python spells 0.00001 with an exponent, among numbers that have every digit.
-    is_plain = pc.ascii_is_decimal(pc.ascii_trim(pc.replace_substring(text, ".", ""), "-"))
-    is_plain = is_plain.to_numpy(zero_copy_only=False) & ~pc.ends_with(text, "-").to_numpy(False)
+    is_plain = matches(text, r"^-?[\d.]+$").copy()
     if (odd := seen.ravel() & ~is_plain).any():
+        # Python spells 0.00001 with an exponent, among numbers that have every digit.
         is_plain[odd] = matches(text.filter(odd), r"^-?\d(\.\d+)?e-\d+$")
         places[odd] = ALL_DECIMALS
     places, is_plain = places.reshape(seen.shape), is_plain.reshape(seen.shape)
