@@ -39,7 +39,9 @@ def imputed(millions):
         write_parquet(source, factor_table(MILLION, 20)[0], millions)
         # A process starts with its parent's peak, so a small one stands in between.
         line = [sys.executable, "-m", "kernmend", "impute", source, "-o", target, "-q"]
-        done = subprocess.run([sys.executable, "-c", _USAGE, *line], check=True, capture_output=True)
+        done = subprocess.run(
+            [sys.executable, "-c", _USAGE, *line], check=True, capture_output=True
+        )
     seconds, kilobytes = map(float, done.stdout.split())
     return seconds, kilobytes * 1024 / 1e9
 

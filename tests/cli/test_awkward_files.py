@@ -348,8 +348,8 @@ def test_labels_that_a_spreadsheet_would_evaluate(run):
     labels = ["=1+1", "@a", "-5", "-x"]
     assert read_matrix(put(outcome.out, "out.csv")).row_names == labels
     assert list(run("affinity in.csv --no-escape-formulas").frame().index) == labels
-    km.affinity(read_table("in.csv")).save("out.csv", escape_formulas=True)
-    assert "'=1+1" in Path("out.csv").read_text() and read_matrix("out.csv").row_names == labels
+    km.affinity(read_table("in.csv")).save("out.csv")
+    assert "'=1+1" in Path("out.csv").read_text() and list(km.load("out.csv").labels) == labels
 
 
 def test_a_result_that_cannot_be_written_is_refused_first(run, monkeypatch):

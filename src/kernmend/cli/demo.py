@@ -55,8 +55,8 @@ def demo(arguments: dict[str, Any], console: Console) -> None:
     calibrated = results["calibrated"]
     surely = "at least" if calibrated.gain_certified else "about"
     print(
-        "\nAuto trusts a model of the pixels. Calibration assumes nothing, and has a guarantee: it\n"
-        "moves no further from the truth than the estimate before it. Without seeing the truth,\n"
+        "\nAuto trusts a model of the pixels. Calibration assumes nothing, and has a guarantee:\n"
+        "it is no further from the truth than the estimate before it. Without seeing the truth,\n"
         f"it reports that the error fell by {surely} {(calibrated.gain or 0) / truth.size:.5f}."
     )
     if picture:

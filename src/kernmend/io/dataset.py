@@ -122,6 +122,13 @@ class Dataset:
     lines: np.ndarray | None = field(default=None, repr=False)  # where each row stands, from 1
     original: Original | None = field(default=None, repr=False)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "stored_types" not in state:
+            from kernmend._released.datasets import with_later_fields
+
+            state = with_later_fields(state)
+        vars(self).update(state)
+
     @property
     def row_names(self) -> list[str] | None:
         """The row labels as text, or None if the file has none."""

@@ -93,7 +93,7 @@ def lines_of(stream: IO[str], skipped: int) -> Iterator[str]:
 
 
 def split_rows(lines: Iterable[str], delimiter: str, line: int = 0) -> Iterator[Row]:
-    """Yield the rows that have cells, numbered from `line` + 1. Arrow splits the plain ones later."""
+    """Yield the rows that have cells, numbered from `line` + 1. Plain ones stay unsplit."""
     lines, record, ahead = iter(lines), list[str](), list[str]()
 
     def recorded() -> Iterator[str]:

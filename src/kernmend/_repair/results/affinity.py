@@ -262,11 +262,11 @@ class Affinity:
         import_optional(kind, "cli")
         return build_container(kind, self.matrix, self.labels, self.labels)
 
-    def save(self, path: str | os.PathLike[str], *, escape_formulas: bool = False) -> None:
+    def save(self, path: str | os.PathLike[str], *, escape_formulas: bool = True) -> None:
         """Write .npy, .csv or .tsv row by row, or a compact .npz. A failure keeps the old file.
 
         With `escape_formulas`, a label that starts with =, +, - or @ gets an apostrophe in front
-        in .csv and .tsv, so that a spreadsheet keeps it as text. Without, it gets a warning.
+        in .csv and .tsv, so that a spreadsheet keeps it as text. `load` takes it off again.
         """
         own = vars(self)
         record = {name: own.get(f"_{name}", own.get(name)) for name in RECORDED}
