@@ -18,7 +18,7 @@ from kernmend._models.refinement.windows import windows
 from kernmend._search.squares import typical_distance
 
 # K is exp(-sharpness d^2 / median d^2) + nugget I. Tables differ in how near a useful row is.
-SHARPNESS = {"wide kriging": 3.0, "near kriging": 12.0}
+SHARPNESS = {"wide kriging": 4.0, "near kriging": 12.0}
 _ROW_NUGGET = 0.1
 # C mixes the covariance with exp(-sharpness d / median d).
 _LINEAR_SHARE, _COLUMN_SHARPNESS, _COLUMN_NUGGET = 0.1, 1.5, 0.03

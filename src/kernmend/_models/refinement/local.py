@@ -6,6 +6,8 @@ from kernmend._ext.edges import keep_nearest
 from kernmend._search.neighbours import tiles
 
 COUNTS = (4, 20)
+# Adding this makes ties of distances that are equal but for the order of summation.
+_ROUNDING_OFFSET = 2.0**23
 
 
 def local_means(data: np.ndarray, reference: np.ndarray, same_rows: bool = False) -> np.ndarray:
@@ -20,9 +22,9 @@ def local_means(data: np.ndarray, reference: np.ndarray, same_rows: bool = False
     most, means = min(max(COUNTS), n - same_rows), np.zeros((len(COUNTS), *data.shape), np.float32)
     best, chosen = np.full((len(data), most), np.inf), np.full((len(data), most), -1, np.intp)
     for rows in tiles(np.flatnonzero(~observed.all(axis=1)), n) if most else ():
-        # Rounding makes ties of distances that are equal but for the order of summation.
-        tile = (left[rows] @ right.T).round(9)
+        tile = left[rows] @ right.T
+        tile += _ROUNDING_OFFSET
         keep_nearest(tile, rows, offset + np.arange(n), best, chosen)
-        nearest = reference[chosen[rows].T - offset]
-        means[:, rows] = [nearest[:k].mean(axis=0) for k in COUNTS]
+        nearest = chosen[rows].T - offset
+        means[:, rows] = [sum(reference[i] for i in nearest[:k]) / min(k, most) for k in COUNTS]
     return np.where(observed, data, means)

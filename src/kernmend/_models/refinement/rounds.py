@@ -19,12 +19,13 @@ from kernmend._tables.holdout import Holdout
 _WORTHWHILE_GAIN, _GAIN_TO_GO_ON = 0.01, 0.05
 # Fitting the weights removes about this many cells' error by chance.
 _CELLS_BY_CHANCE = 3
-_LEAST_WEIGHT, _MOST_ROUNDS = 0.03, 4
+_LEAST_WEIGHT, _MOST_ROUNDS = 0.03, 3
 # A small table can afford more trees.
-_TREES, _CELLS_FOR_TREES, _FEWEST_TREES, _MOST_TREES = 32, 50_000, 12, 64
+_TREES, _CELLS_FOR_TREES, _FEWEST_TREES, _MOST_TREES = 24, 50_000, 12, 64
 _FEWEST_TREE_ROWS = 50
 # On a large table the ways are first tried on this many cells, in groups of similar rows.
 _PROBED_CELLS, _PROBED_GROUP, _FEWEST_ROWS_TO_PROBE, _PROBES_PER_ROUND = 25_000, 500, 2000, 6
+_PROBED_TREE_ROWS = 6000
 
 
 @dataclass(frozen=True)
@@ -66,35 +67,37 @@ def refine(
     data, seeds = folds[0].values, tree_seeds(folds[0].values.size, rng)
     tables, linear = [fold.training() for fold in folds], list(map(linear_fill, range(len(folds))))
     ways = [way for way in ways if way != "trees" or len(data) >= _FEWEST_TREE_ROWS]
-    few_seeds = rng.integers(2**62, size=len(seeds) // 2)
-    if len(data) > _FEWEST_ROWS_TO_PROBE or data.size > _PROBES_PER_ROUND * _PROBED_CELLS:
-        ways = _promising(folds[0], tables[0], linear[0], ways, candidates, few_seeds, rng)
-    progress.advance(0.05)
-    if not ways:
+    few_seeds = rng.integers(2**62, size=len(seeds) // 3)
+    is_large = len(data) > _FEWEST_ROWS_TO_PROBE or data.size > _PROBES_PER_ROUND * _PROBED_CELLS
+    first = folds[0], tables[0], linear[0]
+    if is_large and not _is_promising(*first, ways, candidates, few_seeds, rng):
         return None
-    columns, guides = np.concatenate([fold.cells for fold in folds]) % data.shape[1], linear
+    progress.advance(0.05)
+    columns = np.concatenate([fold.cells for fold in folds]) % data.shape[1]
     fills: list[Fills] = [{"linear": _plain(*pair)} for pair in zip(tables, linear, strict=True)]
-    guides = list(map(first_guide, tables, guides))
+    guides = list(map(first_guide, tables, linear))
     loss = linear_loss = least_loss(_errors(folds, fills)[:, :1])
     for step in range(_MOST_ROUNDS):
-        # Trees gain little from a better guide, so they are grown once.
-        tried = [way for way in ways if way != "trees" or not step]
         for table, guide, found in zip(tables, guides, fills, strict=True):
             part = progress.part(0.4 / 4**step / len(folds))
-            found |= candidates.fills(table, guide, tried, few_seeds, part)
+            found |= candidates.fills(table, guide, ways, few_seeds, part)
         errors, previous = _errors(folds, fills), loss
         loss = least_loss(errors)
         if not _gains(linear_loss, loss, len(errors)):
             return None
-        if idle := _idle(errors, ways):
+        if not step and (idle := _idle(errors, ways)):
             ways = [way for way in ways if way not in idle]
             fills = [{way: own[way] for way in ("linear", *ways)} for own in fills]
             errors = _errors(folds, fills)
-        weights = column_weights(errors, columns, candidates.owners)
+        is_last = not ways or step + 1 == _MOST_ROUNDS or loss > (1 - _GAIN_TO_GO_ON) * previous
+        if is_last:
+            weights = column_weights(errors, columns, candidates.owners)
+        else:
+            weights = blend_weights(errors.astype(float), np.zeros(len(errors))).astype(np.float32)
         guides = [
             _completed(t, blended(weights, _flat(f))) for t, f in zip(tables, fills, strict=True)
         ]
-        if loss > (1 - _GAIN_TO_GO_ON) * previous or not set(ways) - {"trees"}:
+        if is_last:
             break
     guesses = np.concatenate(list(map(Holdout.guesses, folds, guides)))
     del fills, tables, linear
@@ -105,7 +108,7 @@ def refine(
     return Refined(blended(weights, _flat(last)), guesses, tuple(ways), weights)
 
 
-def _promising(
+def _is_promising(
     fold: Holdout,
     table: np.ndarray,
     linear: np.ndarray,
@@ -113,29 +116,32 @@ def _promising(
     candidates: Candidates,
     seeds: np.ndarray,
     rng: np.random.Generator,
-) -> list[str]:
-    """Try the ways on a few groups of similar rows, and the trees on some of their columns."""
-    p, judged = table.shape[1], np.unique(fold.cells // table.shape[1])
-    groups = similar_groups(linear[judged], min(_PROBED_GROUP, candidates.size), rng)
-    chosen = rng.permutation(len(groups))[: -(-_PROBED_CELLS // (p * len(groups[0])))]
-    small, errors = replace(candidates, size=min(2 * _PROBED_GROUP, candidates.size)), []
-    for rows in (judged[groups[k]] for k in chosen):
-        found = {"linear": _plain(table[rows], linear[rows])}
-        most = _PROBED_CELLS // len(rows)
-        found |= small.fills(table[rows], linear[rows], ways, seeds, Progress(), most)
-        errors.append(
-            _errors([Holdout(fold.values[rows], np.flatnonzero(fold.hidden[rows]))], [found])
+) -> bool:
+    """Try the trees on some columns, and then the kernels on a few groups of similar rows."""
+    small = replace(candidates, size=min(2 * _PROBED_GROUP, candidates.size))
+
+    def errors_in(rows: np.ndarray, tried: list[str]) -> np.ndarray:
+        found, most = {"linear": _plain(table[rows], linear[rows])}, 2 * _PROBED_CELLS // len(rows)
+        found |= small.fills(table[rows], linear[rows], tried, seeds, Progress(), most)
+        return _errors([Holdout(fold.values[rows], np.flatnonzero(fold.hidden[rows]))], [found])
+
+    def gains(errors: np.ndarray) -> bool:
+        return bool(len(errors)) and _gains(
+            least_loss(errors[:, :1]), least_loss(errors), len(errors)
         )
-    every = np.vstack(errors)
-    kernels = every[:, : every.shape[1] - WAYS["trees"] * ("trees" in ways)]
-    kept = set()
-    if _gains(least_loss(every[:, :1]), least_loss(kernels), len(every)):
-        kept |= set(ways) - {"trees"}
-    # Where no tree was grown, the linear fill stands in its place.
-    if "trees" in ways and (grown := every[:, -1] != every[:, 0]).any():
-        gains = _gains(least_loss(kernels[grown]), least_loss(every[grown]), grown.sum())
-        kept |= {"trees"} if gains else set()
-    return [way for way in ways if way in kept]
+
+    # A long table has held-out cells only in the rows that the linear part was fitted on.
+    tested = np.unique(fold.cells // table.shape[1])
+    rows = np.arange(len(table)) if 2 * len(tested) > len(table) else tested
+    if "trees" in ways:
+        errors = errors_in(np.sort(rng.permutation(rows)[:_PROBED_TREE_ROWS]), ["trees"])
+        # Where no tree was grown, the linear fill stands in its place.
+        if gains(errors[errors[:, -1] != errors[:, 0]]):
+            return True
+    groups = similar_groups(linear[rows], min(_PROBED_GROUP, candidates.size), rng)
+    chosen = rng.permutation(len(groups))[: -(-_PROBED_CELLS // (table.shape[1] * len(groups[0])))]
+    kernels = [way for way in ways if way != "trees"]
+    return gains(np.vstack([errors_in(rows[groups[k]], kernels) for k in chosen]))
 
 
 def _idle(errors: np.ndarray, ways: list[str]) -> list[str]:

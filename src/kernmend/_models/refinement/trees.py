@@ -12,7 +12,7 @@ from kernmend._tables.holdout import at_most_rows
 _SMALLEST_LEAF = 2
 _CAUTION = 50
 # An indicator says less than a column of numbers, so a table with categories needs more.
-_MOST_FEATURES, _MOST_CODED_FEATURES = 32, 48
+_MOST_FEATURES, _MOST_CODED_FEATURES = 24, 48
 _ROWS_FOR_CORRELATIONS = 2000
 
 

@@ -32,8 +32,9 @@ from kernmend._tables.table import Table
 _CELLS_PER_BATCH, _BATCH_BYTES_PER_CELL = 2**21, 64
 # In a larger table each row is filled from itself alone, in time and memory that stay small.
 _MOST_REFINED_CELLS = 2**21
-# The heavy tails of single errors average out over about this many cells.
-_CELLS_TO_AVERAGE = 32
+# An error that few cells carry is mostly below its mean, and counts less: by the first share if
+# errors are normal, by up to the second under heavy tails, and fading over this many cells.
+_DISCOUNT, _MOST_DISCOUNT, _CELLS_TO_FADE = 0.35, 0.75, 32
 
 
 class ModelEstimate:
@@ -226,11 +227,9 @@ class ModelEstimate:
         freedom = total**2 / np.maximum(np.einsum("ij,ij->i", variances, variances), 1e-30)
         freedom = np.maximum(freedom, 1)
         if self._is_auto and record.diagonal is not None:
-            # Neighbours are ranked best by the median of a row's squared error. That is below the
-            # mean where few cells carry it (Wilson and Hilferty), and more so under heavy tails.
             in_tails = 1 - model.core_share(self._is_refined) ** 2
-            total *= (1 - 2 / (9 * freedom)) ** 3
-            total *= 1 - in_tails * np.exp(-freedom / _CELLS_TO_AVERAGE)
+            discount = min(_DISCOUNT + in_tails, _MOST_DISCOUNT)
+            total *= 1 - discount * np.exp(-freedom / _CELLS_TO_FADE)
         elif self.gamma and record.diagonal:
             # exp(-gamma s^2) is then the expectation of exp(-gamma |error|^2).
             root = np.sqrt(self.gamma)

@@ -22,6 +22,7 @@ from kernmend._similarity.preparation import Features
 from kernmend._similarity.rule import Rule
 from kernmend._similarity.tiles import fill_tile
 from kernmend._tables.kinds import TypedTable
+from kernmend._tables.scaling import with_holes_from
 from kernmend._tables.table import Table
 
 # A column's commonest levels get chances. The others match only where both are observed.
@@ -83,9 +84,12 @@ def mixed_rows(
     fitted: FittedTable, new: TypedTable | None, features: Features, is_refined: bool
 ) -> MixedSource:
     """`features` lets each number span 1. A number with only two values counts as a category."""
-    values, own = features(new or fitted.typed).values, features(fitted.typed).values
+    typed = new or fitted.typed
+    decided = replace(typed, table=replace(typed.table, values=fitted.implied(new)))
+    values, own = features(decided).values, features(fitted.typed).values
     expected, dtype = fitted.expected(new, is_refined=is_refined), values.dtype
     mean, std = features.moments(values, Moments(expected.mean, expected.std))
+    mean, std = with_holes_from(values, mean), np.where(np.isnan(values), std, 0)
     places = np.arange(values.shape[1]) if features.columns is None else features.columns
     is_category = fitted.typed.are("category")[places]
     is_graded = ~is_category & np.any(own % 1 > 0, axis=0)
