@@ -13,6 +13,7 @@ from kernmend._api.fitting import (
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState
+from kernmend._core.overloads import fills_container
 from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
 from kernmend._models.imputation.legal import Bound, ColumnChoice
@@ -23,6 +24,7 @@ from kernmend._search.graphs import given_graphs
 from kernmend._tables.kinds import as_typed_table
 
 
+@fills_container
 @within_memory_limit
 def impute(
     X: TableLike,

@@ -1,6 +1,6 @@
 """`fit`, and the model that it returns."""
 
-from typing import Any
+from typing import Any, Literal, overload
 
 from numpy.typing import ArrayLike
 
@@ -22,6 +22,7 @@ from kernmend._core.archive import write_archive
 from kernmend._core.errors import import_optional
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_choice
+from kernmend._core.overloads import Container
 from kernmend._core.resources import Resources
 from kernmend._core.types import Between, FilePath, Frame, Implicit, MemoryLimit, TableLike
 from kernmend._models.clusters import Standardize
@@ -151,6 +152,16 @@ class TableModel:
         drawn, n = len(self._sample.rows), sum(self._sample.lengths)
         return [f"The fitted rows are a sample: {drawn:,} of {n:,}", *self._fitted.notes]
 
+    @overload
+    def impute(self, new: Container, *, columns: ColumnChoice | None = None) -> Container: ...
+    @overload
+    def impute(
+        self, new: Container, *, columns: ColumnChoice | None = None, return_std: Literal[True]
+    ) -> tuple[Container, Container]: ...
+    @overload
+    def impute(
+        self, new: Any = None, *, columns: ColumnChoice | None = None, return_std: bool = False
+    ) -> Any: ...
     @within_memory_limit
     def impute(
         self,

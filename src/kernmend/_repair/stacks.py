@@ -34,6 +34,8 @@ _OFF_UNIT = 1e-3  # more than rounding leaves between a diagonal and 1
 _CELLS_PER_CHUNK, _BYTES_PER_CELL = 2**17, 80
 _ENTRYWISE = ("lower", "upper", "fixed", "weights")
 _BEYOND_KERNEL = (*_ENTRYWISE, "rank", "n_factors", "method_options", "n_blocks")
+_STEERING = ("method", "method_options", "n_blocks", "tol", "max_iter")
+_RESOURCES = ("random_state", "n_threads", "memory_limit", "progress")
 
 
 class StackRepair:
@@ -55,7 +57,8 @@ class StackRepair:
             if np.ndim(options[name]) == 3 and len(options[name]) != len(stack.values):
                 raise ValueError(f"{name} must hold one matrix, or one for each in the stack")
         self.stack, self.single, self.keeps_variances = stack, single, keeps_variances
-        self.settings, self.options = SolverSettings.checked(options), options
+        steering = {name: options[name] for name in (*_STEERING, *_RESOURCES)}
+        self.settings, self.options = SolverSettings.checked(**steering), options
         self.wanted = Constraints(
             unknown=options["unknown"], min_eigenvalue=options["min_eigenvalue"]
         )

@@ -8,6 +8,7 @@ from kernmend._api.neighbors.query import DEFAULT_K, Query
 from kernmend._api.neighbors.result import Neighbors
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_integer
+from kernmend._core.overloads import keeps_container
 from kernmend._core.resources import Resources
 from kernmend._core.types import Between, Implicit, MemoryLimit, TableLike
 
@@ -105,6 +106,7 @@ def neighbors(
     return query.neighbors(k, exact)
 
 
+@keeps_container
 @within_memory_limit
 def distances(
     X: TableLike,

@@ -12,6 +12,7 @@ from kernmend._core.errors import ConvergenceWarning, DataWarning, warn
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import require_memory, within_memory_limit
 from kernmend._core.options import check_flag
+from kernmend._core.overloads import keeps_container
 from kernmend._core.progress import Callback, Monitor
 from kernmend._core.threads import blas_threads_for
 from kernmend._core.types import Entrywise, MatrixLike, MemoryLimit
@@ -28,6 +29,7 @@ _MAX_ITER = 2000
 _DIAGONAL_ROUNDING = 1e-3
 
 
+@keeps_container
 @within_memory_limit
 def nearest_distances(
     D: MatrixLike,
@@ -100,7 +102,14 @@ def nearest_distances(
            [1.453, 0.   , 1.453],
            [2.906, 1.453, 0.   ]])
     """
-    settings = SolverSettings.checked(locals())
+    settings = SolverSettings.checked(
+        tol=tol,
+        max_iter=max_iter,
+        n_threads=n_threads,
+        memory_limit=memory_limit,
+        callback=callback,
+        progress=progress,
+    )
     squared, symmetrize = check_flag("squared", squared), check_flag("symmetrize", symmetrize)
     D = with_labels(D, settings.limit)
     square, is_condensed = _as_square(D, settings.limit)

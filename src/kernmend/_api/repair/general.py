@@ -156,7 +156,21 @@ def calibrate(
            [0.761, 1.   , 0.761],
            [0.157, 0.761, 1.   ]])
     """
-    settings = solver_settings(**locals())
+    settings = solver_settings(
+        method=method,
+        method_options=method_options,
+        n_blocks=n_blocks,
+        tol=tol,
+        max_iter=max_iter,
+        start=start,
+        random_state=random_state,
+        n_threads=n_threads,
+        memory_limit=memory_limit,
+        client=client,
+        checkpoint=checkpoint,
+        callback=callback,
+        progress=progress,
+    )
     constraints = Constraints(
         lower, upper, diagonal, fixed, weights, unknown, min_eigenvalue, rank, n_factors
     )
@@ -167,10 +181,10 @@ def calibrate(
     return Calibration(estimate, constraints, settings, check_input=check_input).result()
 
 
-def solver_settings(**options: Any) -> SolverSettings:
+def solver_settings(client: DaskClient = None, **options: Any) -> SolverSettings:
     """Check those keywords of `calibrate` that steer the solver."""
-    settings = SolverSettings.checked(options)
-    if (client := options.get("client")) is None:
+    settings = SolverSettings.checked(**options)
+    if client is None:
         return settings
     from kernmend.distributed.backend import DaskBackend
 

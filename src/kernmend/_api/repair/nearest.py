@@ -16,6 +16,7 @@ from kernmend._core.memory import (
     within_memory_limit,
 )
 from kernmend._core.options import RandomState, check_flag
+from kernmend._core.overloads import keeps_container
 from kernmend._core.progress import Callback
 from kernmend._core.types import DaskClient, Entrywise, FilePath, MatrixLike, MemoryLimit
 from kernmend._repair.solving.solvers import SOLVERS, ExactMethod
@@ -29,6 +30,7 @@ from kernmend._tables.matrix_mistakes import refuse_coded_entries, refuse_distan
 from kernmend._tables.table import name_label
 
 
+@keeps_container
 @within_memory_limit
 def nearest_correlation(
     A: MatrixLike,
@@ -125,13 +127,21 @@ def nearest_correlation(
            [ 0.5,  1. , -0.5],
            [ 0.5, -0.5,  1. ]])
     """
-    options = _passed_on(locals())
+    options = _exact(
+        lower=lower, upper=upper, fixed=fixed, weights=weights, unknown=unknown,
+        min_eigenvalue=min_eigenvalue, rank=rank, n_factors=n_factors, symmetrize=symmetrize,
+        check_input=check_input, overwrite=overwrite, method=method, method_options=method_options,
+        n_blocks=n_blocks, tol=tol, max_iter=max_iter, start=start, random_state=random_state,
+        n_threads=n_threads, memory_limit=memory_limit, client=client, checkpoint=checkpoint,
+        callback=callback, progress=progress,
+    )  # fmt: skip
     if (stack := as_stack(A, overwrite=overwrite)) is not None:
         return StackRepair(stack, nearest_correlation, options, keeps_variances=False).result()
     A = with_labels(A, _limit(memory_limit))
     return like_input(A, _dense_result(A, options, diagonal=1.0))
 
 
+@keeps_container
 @within_memory_limit
 def nearest_covariance(
     A: MatrixLike,
@@ -225,7 +235,14 @@ def nearest_covariance(
     array([[4., 6.],
            [6., 9.]])
     """
-    options = _passed_on(locals())
+    options = _exact(
+        lower=lower, upper=upper, fixed=fixed, weights=weights, unknown=unknown,
+        min_eigenvalue=min_eigenvalue, rank=rank, n_factors=n_factors, symmetrize=symmetrize,
+        check_input=check_input, overwrite=overwrite, method=method, method_options=method_options,
+        n_blocks=n_blocks, tol=tol, max_iter=max_iter, start=start, random_state=random_state,
+        n_threads=n_threads, memory_limit=memory_limit, client=client, checkpoint=checkpoint,
+        callback=callback, progress=progress,
+    )  # fmt: skip
     if (stack := as_stack(A, overwrite=overwrite)) is not None:
         return StackRepair(stack, nearest_covariance, options, keeps_variances=True).result()
     A = with_labels(A, _limit(memory_limit))
@@ -308,14 +325,14 @@ def _dense_result(A: Any, options: dict[str, Any], **own: Any) -> np.ndarray:
     return result.matrix
 
 
-def _passed_on(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return a call's keywords, for `calibrate`."""
-    if (method := arguments["method"]) in [name for name in SOLVERS if not SOLVERS[name].is_exact]:
+def _exact(**options: Any) -> dict[str, Any]:
+    """Return these keywords for `calibrate`, unless they name a method that is not exact."""
+    if (method := options["method"]) in [name for name in SOLVERS if not SOLVERS[name].is_exact]:
         raise ValueError(
             f"a result of method={method!r} need not be positive semi-definite; "
             "choose an exact method, or use calibrate"
         )
-    return {name: value for name, value in arguments.items() if name != "A"}
+    return options
 
 
 def _limit(memory_limit: MemoryLimit | None) -> int | None:

@@ -99,7 +99,7 @@ def shrink_to_valid(
            [0.707, 1.   , 0.707],
            [0.   , 0.707, 1.   ]])
     """
-    settings = SolverSettings.checked(locals())
+    settings = SolverSettings.checked(n_threads=n_threads, memory_limit=memory_limit)
     constraints = Constraints(fixed=fixed, min_eigenvalue=min_eigenvalue)
     A = with_labels(A, settings.limit)
     estimate = open_matrix(A, symmetrize=check_flag("symmetrize", symmetrize), overwrite=False)

@@ -9,10 +9,17 @@ import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import resolve_memory_limit, room_under
-from kernmend._core.options import as_seed, check_choice, check_flag, check_integer, check_number
+from kernmend._core.options import (
+    RandomState,
+    as_seed,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+)
 from kernmend._core.progress import Callback
 from kernmend._core.threads import resolve_threads
-from kernmend._core.types import FilePath
+from kernmend._core.types import FilePath, MemoryLimit
 from kernmend._repair.blocks.index_sets import check_index_sets, default_block_count
 from kernmend._repair.solving.backend import Backend
 from kernmend._repair.solving.solvers import SOLVERS, method_names, standing_for
@@ -40,38 +47,47 @@ class SolverSettings:
     seed: int
     threads: int
     given_limit: int | None
-    backend: Backend | None
     checkpoint: FilePath | None
     callback: Callback | None
     progress: bool
-    start: Any = None
+    start: Any
+    backend: Backend | None = None
 
     @classmethod
-    def checked(cls, given: Mapping[str, Any], backend: Backend | None = None) -> "SolverSettings":
-        """Read them from keywords of `calibrate`. Those left out have their defaults."""
-
-        def optional(name: str, check: Callable[..., Any], *limits: float) -> Any:
-            return None if given.get(name) is None else check(name, given[name], *limits)
-
-        method = check_choice("method", given.get("method", "auto"), ("auto", *method_names()))
-        if (callback := given.get("callback")) is not None and not callable(callback):
+    def checked(
+        cls,
+        *,
+        method: str = "auto",
+        method_options: Mapping[str, Any] | None = None,
+        n_blocks: int | None = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        start: Any = None,
+        random_state: RandomState = None,
+        n_threads: int | None = None,
+        memory_limit: MemoryLimit | None = None,
+        checkpoint: FilePath | None = None,
+        callback: Callback | None = None,
+        progress: bool = False,
+    ) -> "SolverSettings":
+        check_choice("method", method, ("auto", *method_names()))
+        if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable; got {callback!r}")
-        if not isinstance(checkpoint := given.get("checkpoint"), str | os.PathLike | None):
+        if not isinstance(checkpoint, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be a path; got {checkpoint!r}")
         return cls(
             method,
-            _check_method_options(method, given.get("method_options")),
-            optional("n_blocks", check_integer),
-            optional("tol", check_number, 0),
-            optional("max_iter", check_integer),
-            as_seed(given.get("random_state")),
-            resolve_threads(given.get("n_threads")),
-            optional("memory_limit", lambda name, limit: resolve_memory_limit(limit)),
-            backend,
+            _check_method_options(method, method_options),
+            None if n_blocks is None else check_integer("n_blocks", n_blocks),
+            None if tol is None else check_number("tol", tol, 0),
+            None if max_iter is None else check_integer("max_iter", max_iter),
+            as_seed(random_state),
+            resolve_threads(n_threads),
+            None if memory_limit is None else resolve_memory_limit(memory_limit),
             checkpoint,
             callback,
-            check_flag("progress", given.get("progress", False)),
-            given.get("start"),
+            check_flag("progress", progress),
+            start,
         )
 
     @property
