@@ -72,6 +72,25 @@ class RoundedMatrix:
         return self._copies[:, None] * np.square(product[self.checked] - exact, dtype=float)
 
 
+def rounded_product(matrix: SymmetricMatrix, factor: np.ndarray) -> np.ndarray:
+    """Multiply once, rounding tile by tile. `factor` is overwritten by its own rounded values."""
+    n_threads, product = matrix.n_threads, np.zeros_like(factor)
+    cuts = bands(matrix.n, matrix.product_tile)
+    rights = {cut.start: rounded.pack_right(factor[cut], n_threads, True) for cut in cuts}
+    for rows, columns in upper_grid(matrix.n, matrix.product_tile):
+        tile = matrix.tile(rows, columns)
+        sides = [(columns, tile.T, rows), (rows, tile, columns)]
+        for down, side, across in sides[: 1 + (rows != columns)]:
+            left = rounded.pack_left(side, n_threads)
+            rounded.add_product(left, rights[across.start], product[down], n_threads)
+    return product
+
+
+def rounding_step() -> float:
+    """The typical error of a rounded entry, over the largest entry of its row."""
+    return 1 / rounded.precision()[0] / 12**0.5
+
+
 def draw_rows(
     sizes: list[np.ndarray], count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:

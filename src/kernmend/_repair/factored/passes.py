@@ -5,13 +5,16 @@ from functools import partial
 
 import numpy as np
 
+from kernmend._core.conjugate_gradients import dot_columns
 from kernmend._core.linalg import eigenpairs, team_matmul
 from kernmend._core.matrices.base import SymmetricMatrix
+from kernmend._core.matrices.rounded import rounding_step
 from kernmend._repair.factored import landmarks
 from kernmend._repair.factored.landmarks import Landmarks
 from kernmend._repair.factored.probe import probe
 from kernmend._repair.factored.search import FactorSearch, working_memory
 from kernmend._repair.solving.checkpoint import State
+from kernmend._repair.solving.costs import Costs
 
 # The rest of the memory limit is for the probes, and vectors of length n.
 _SHARE_OF_MEMORY = 0.85
@@ -24,6 +27,7 @@ _SHARE_OF_TOL = 0.9
 _LEAD_PER_STEP = 0.7  # the cheaper its steps, the further the descent gets ahead of the passes
 # The share of what is new that a pass leaves out: more where little accuracy is left to gain.
 _LEAST_SKIPPED, _MOST_SKIPPED, _SKIPPED_TOLS = 0.1, 0.3, 0.4
+_ROUNDED_TOLS = 0.4  # the error that a rounded pass may leave
 _FEWEST_STEPS, _MOST_STEPS = 5, 12
 _STEP_OVERHEAD = 1000  # the rest of a step costs as much as a product with this many rows
 # Exact steps take over when passes, or this many steps, fail to bring the error to this share.
@@ -172,6 +176,18 @@ class Passes:
         self.placed = None
         return True
 
+    def _may_round(self, outer: float) -> bool:
+        """Whether a pass that removes this error can be rounded, which leaves a share for good."""
+        surrogate, exact = self.surrogate, self.surrogate.exact
+        if not (surrogate.lessons and exact.is_local and exact.dtype == np.float32):
+            return False
+        # Against the entries that the surrogate misses, which its first correction has measured.
+        missed = np.hsplit(surrogate.lessons[0], 2)[1]
+        usual = float(np.median(dot_columns(missed, missed)) / exact.n) ** 0.5
+        largest = max(float(self.search.box.diagonal[:, 1].max()), 1e-30)
+        is_fine = outer * rounding_step() * largest <= _ROUNDED_TOLS * self.run.tol * usual
+        return is_fine and Costs(exact.n, missed.shape[1]).rounding_pays()
+
     def _teach(self, error: float, outer: float) -> None:
         point, n_threads = self.search.descent.point, self.run.n_threads
         weights, rotation = eigenpairs(point.gram.astype(float))
@@ -186,7 +202,7 @@ class Passes:
             max(_SKIPPED_TOLS * self.run.tol / (outer + 1e-300), _LEAST_SKIPPED), _MOST_SKIPPED
         )
         surrogate, block = self.surrogate, team_matmul(point.factor, scaled, n_threads)
-        if surrogate.teach(block, n_alive, skipped, most):
+        if surrogate.teach(block, n_alive, skipped, most, self._may_round(outer)):
             self.search.refresh(surrogate.add_last_lesson(point.factor, point.product))
         else:
             self.search.refresh(surrogate.multiply(point.factor))

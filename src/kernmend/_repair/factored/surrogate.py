@@ -7,6 +7,7 @@ from scipy import linalg
 
 from kernmend._core.linalg import eigenpairs, orthonormal_columns, remove_span, team_matmul
 from kernmend._core.matrices.base import Span, SymmetricMatrix
+from kernmend._core.matrices.rounded import rounded_product
 
 _RIDGE, _ROUNDING = 1e-4, 1e-6
 
@@ -86,10 +87,17 @@ class Surrogate:
     def reserve(self, size: int) -> None:
         self.exact.reserve(size + self.nbytes)
 
-    def teach(self, block: np.ndarray, n_alive: int, skipped: float, most_taught: int) -> bool:
+    def teach(
+        self,
+        block: np.ndarray,
+        n_alive: int,
+        skipped: float,
+        most_taught: int,
+        is_rounded: bool = False,
+    ) -> bool:
         """Become exact on the columns of `block`, whose lengths say how much each matters.
 
-        It costs one exact product, which leaves out the share `skipped` of what is new in the
+        It costs one product with `exact`, which leaves out the share `skipped` of what is new in the
         first `n_alive`. Return whether one more lesson is all that has changed.
         """
         if forgets := self.n_taught + block.shape[1] // 2 > most_taught:
@@ -107,9 +115,13 @@ class Surrogate:
         new = orthonormal_columns(self._untaught(new), self.n_threads)
         if not new.shape[1]:
             return False
-        error = self.exact.multiply(new)
-        error -= self.diagonal[:, None] * new
-        team_matmul(self.basis, self.coordinates(new), self.n_threads, error, -1.0, 1.0)
+        asked = new.copy() if is_rounded else new
+        error = rounded_product(self.exact, asked) if is_rounded else self.exact.multiply(asked)
+        error -= self.diagonal[:, None] * asked
+        team_matmul(self.basis, self.coordinates(asked), self.n_threads, error, -1.0, 1.0)
+        if is_rounded:  # rounding has given it a part that is taught already
+            error -= self._add_lessons(self.lessons, asked, slice(None), np.zeros_like(asked))
+        del asked
         # The lessons act on `new` only within their own span, where no error is left.
         self.lessons.append(self._lesson(new, self._untaught(error)))
         return not forgets
