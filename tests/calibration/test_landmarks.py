@@ -12,6 +12,7 @@ from calibration_cases import relative_error, stop_at
 import kernmend as km
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.rounded import rounded_product
 from kernmend._core.progress import Monitor
 from kernmend._repair.factored import landmarks
 from kernmend._repair.factored.search import FactorSearch
@@ -35,7 +36,7 @@ def few_landmarks(monkeypatch):
 
 @pytest.fixture
 def products(monkeypatch):
-    """The widths of the exact products, less the thin ones with which `auto` looks around."""
+    """The widths of the passes, less the thin ones with which `auto` looks around."""
     widths, glancing = [], []
 
     def unseen(*arguments):
@@ -45,7 +46,12 @@ def products(monkeypatch):
         finally:
             glancing.clear()
 
+    def rounded(matrix, factor):
+        widths.append(factor.shape[1])
+        return rounded_product(matrix, factor)
+
     monkeypatch.setattr(choice, "glance", unseen)
+    monkeypatch.setattr("kernmend._repair.factored.surrogate.rounded_product", rounded)
     for kind in (ComputedMatrix, DenseMatrix):
 
         def counted(self, factor, multiply=kind.multiply):

@@ -76,6 +76,7 @@ class FactorObjective:
         self.eps = float(np.finfo(matrix.dtype).eps)
         self.sums = np.empty(matrix.n)
         self.rounded: RoundedMatrix | None = None
+        self.n_blurred = 0  # the reviews that its noise has spoilt
         self.negatives: Negatives | None = None
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> float:

@@ -11,13 +11,14 @@ from kernmend._repair.factored.bounds import BYTES_PER_BOUND
 from kernmend._repair.factored.descent import ARRAYS_NEEDED, Descent
 from kernmend._repair.factored.objective import FactorObjective, Known, Operator
 from kernmend._repair.factored.ritz import Ritz
+from kernmend._repair.factored.rounding import drift, stop_rounding, trusted_ritz
 from kernmend._repair.solving.checkpoint import State
 from kernmend._repair.solving.repair import Anchor
 from kernmend._repair.solving.run import SolverRun
 from kernmend._repair.statement.box import Box
 
 # Steps between reviews of the columns. The gap doubles while reviews fail to cut the error so far.
-_REVIEW_GAP, _LONGEST_REVIEW_GAP, _STALLED_RATE = 3, 32, 0.7
+_REVIEW_GAP, _LONGEST_ROUNDED_GAP, _LONGEST_REVIEW_GAP, _STALLED_RATE = 3, 12, 32, 0.7
 _SLOW_MULTIPLIER_RATE = 0.8
 _SETTLED_FORCES, _SETTLED_TOLS, _WIDEST_MARGIN = 1.5, 0.3, 0.003
 _FALL_PER_SCAN, _LASTING_MARGIN = 4, 3
@@ -25,9 +26,6 @@ _FALL_PER_SCAN, _LASTING_MARGIN = 4, 3
 _NEGLIGIBLE, _MOST_DRIFT = 0.1, 0.4
 # A review lowers the error by up to this factor, so a smaller drift can wait for the next one.
 _FALL_PER_REVIEW = 16
-# Rounded products are given up if their noise is this share of the slack, or has blurred this many
-# reviews. One is suspect if it finds this many times the error that the descent sees.
-_MOST_NOISE, _MOST_BLURRED, _SUSPECT = 0.3, 2, 4
 _FIRST_SHARE = 0.75
 _ROUNDING = "rounding errors stop further progress; raise tol"
 
@@ -46,7 +44,7 @@ class FactorSearch:
         self.box, self.anchor, self.run = box, anchor, run
         self.rng = run.generator(1)
         self.obstacle = ""
-        self.n_steps = self._n_blurred = 0
+        self.n_steps = 0
         self._since_update, self._has_reviewed_stuck = 0, False
         self._last_residual = self._reviewed_error = self._scanned_error = np.inf
         self.use(matrix, run.memory_limit)
@@ -199,36 +197,13 @@ class FactorSearch:
         return is_due
 
     def _drift(self) -> float:
-        """How far the errors of rounded products move the optimum."""
-        point, rounded = self.descent.point, self.objective.rounded
-        if rounded is None:
-            return 0.0
-        squares = rounded.squared_errors(point.factor, point.product)
-        weights, damping = point.gram.diagonal(), self.descent.damping()[rounded.checked, None]
-        floor = self.run.tol * self.norm() / self.width**0.5
-        within = self.width / self.box.n / (weights + floor)
-        return float((squares * (2 * weights / (weights + damping) ** 2 + within)).sum()) ** 0.5
+        return drift(self.descent, self.run.tol * self.norm())
 
     def _ritz(self) -> Ritz:
-        """Rounded products blur the weak columns. They are given up where that goes too far."""
-        descent, rounded = self.descent, self.objective.rounded
-        if rounded is None:
-            return descent.ritz()
-        noise = float(rounded.noise @ descent.damping()[rounded.checked] ** -2.0) ** 0.5
-        if noise > _MOST_NOISE or self._n_blurred >= _MOST_BLURRED or self._gap > 4 * _REVIEW_GAP:
-            self._stop_rounding()
-            return descent.ritz()
-        ritz = descent.ritz()
-        if ritz.error <= max(_SUSPECT * descent.step_error(), self.run.tol * self.norm()):
-            return ritz
-        descent.replace_point(self.objective.at(descent.point.factor))
-        exact = descent.ritz()
-        self._n_blurred += exact.error < ritz.error / 2
-        return exact
-
-    def _stop_rounding(self) -> None:
-        self.objective.rounded, self._gap, self._reviewed_error = None, _REVIEW_GAP, np.inf
-        self.descent.replace_point(self.objective.at(self.descent.point.factor))
+        if self.objective.rounded and self._gap > _LONGEST_ROUNDED_GAP:  # noise may be the cause
+            stop_rounding(self.descent)
+            self._gap, self._reviewed_error = _REVIEW_GAP, np.inf
+        return trusted_ritz(self.descent, self.run.tol * self.norm())
 
     def _step(self, tol: float, *, is_exact: bool) -> None:
         """`is_exact` says that the matrix is no surrogate."""
@@ -250,7 +225,7 @@ class FactorSearch:
         size = working_memory(matrix.n, rank, matrix.dtype)
         size += BYTES_PER_BOUND * len(objective.bounds.entries)
         if objective.rounded and size + objective.rounded.nbytes > self.memory:
-            self._stop_rounding()
+            stop_rounding(self.descent)
         matrix.reserve(size + (objective.rounded.nbytes if objective.rounded else 0))
 
     def _update_is_due(self, tol: float) -> bool:

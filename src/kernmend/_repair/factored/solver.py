@@ -8,6 +8,7 @@ from kernmend._core.matrices.base import SymmetricMatrix
 from kernmend._core.matrices.rounded import RoundedMatrix
 from kernmend._core.matrices.survey import survey
 from kernmend._core.threads import outer_team
+from kernmend._repair.factored.bounds import BYTES_PER_BOUND
 from kernmend._repair.factored.finish import finish, gain_at
 from kernmend._repair.factored.passes import Passes
 from kernmend._repair.factored.search import FactorSearch, working_memory
@@ -99,6 +100,7 @@ class FactoredSolver:
         """Whether a rounded copy would leave the factor and the bounds as much memory again."""
         matrix = self.matrix
         spare = self.search.memory - working_memory(matrix.n, rank, matrix.dtype)
+        spare -= BYTES_PER_BOUND * len(self.search.objective.bounds.entries)
         fits = 2 * RoundedMatrix.bytes_for(matrix) <= spare
         return fits and matrix.is_local and matrix.dtype == np.float32
 
