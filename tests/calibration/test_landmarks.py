@@ -192,7 +192,7 @@ def test_a_checkpoint_of_exact_steps_resumes_at_a_size_for_landmarks(monkeypatch
 
 
 def test_exact_steps_take_over_from_passes_that_do_not_help(monkeypatch):
-    monkeypatch.setattr(Surrogate, "teach", lambda *_: None)
+    monkeypatch.setattr(Surrogate, "correct", lambda *_: None)
     result = km.affinity(table("plain"), tol=3e-4)
     assert result.converged and relative_error(result, exact("plain").matrix) < 6e-4
 
@@ -239,18 +239,18 @@ def test_the_memory_limit_holds(case, metric, tol, limit):
     assert peak <= limit
 
 
-def test_a_surrogate_stays_symmetric_and_exact_on_what_it_was_last_taught():
+def test_a_surrogate_stays_symmetric_and_exact_on_what_the_last_pass_covered():
     rng = np.random.default_rng(0)
     A = rng.standard_normal((60, 60))
     A += A.T
     surrogate = Surrogate(DenseMatrix(A, 1), rng.random((60, 5)), rng.random(5), rng.random(60))
-    for _ in range(5):  # from the fourth lesson on it has to forget
+    for _ in range(5):  # from the fourth correction on it has to forget
         block = rng.standard_normal((60, 4))
-        surrogate.teach(block.copy(), 4, 0.0, 12)
+        surrogate.correct(block.copy(), 4, 0.0, 12)
         whole = surrogate.columns(np.arange(60))
         np.testing.assert_allclose(whole, whole.T, atol=1e-10)
         np.testing.assert_allclose(whole @ block, A @ block, atol=1e-10)
-        assert surrogate.n_taught <= 12
+        assert surrogate.n_covered <= 12
 
 
 @pytest.mark.parametrize("seed", [0, 4])

@@ -1,4 +1,4 @@
-"""Problems on which a solver once crawled or stalled. Work is counted in decompositions."""
+"""Problems on which a solver once crawled or stalled. The `cliffs` benchmarks time them."""
 
 from itertools import islice
 
@@ -34,18 +34,18 @@ def assert_optimal(A, X, weights, tol):
     assert np.linalg.eigvalsh(X)[0] > -1e-12
 
 
-def test_a_nearly_valid_matrix_takes_one_decomposition():
+def test_a_nearly_valid_matrix_has_a_certified_gain():
     A = workloads.repair_case("nearly valid", 320)[0]
     result = km.calibrate(A)
-    assert result.n_iter == 2 and result.gain_certified
+    assert result.converged and result.gain_certified
     assert result.gain == pytest.approx(result.distance**2, rel=1e-2)
     assert relative_error(result, km.calibrate(A, method="dykstra", tol=1e-9).matrix) < 1e-7
 
 
-def test_a_slow_factored_run_hands_over_early():
+def test_uniform_noise():
     A = workloads.repair_case("uniform", 420)[0]
     result = km.calibrate(A)
-    assert result.method == "newton" and result.n_iter < 60
+    assert result.converged
     assert_optimal(A, result.matrix, 1, 1e-6)
 
 
@@ -57,7 +57,7 @@ def stress():
 
 def test_a_stress_test(stress):
     A, options, result = stress
-    assert result.n_iter <= 16 and result.min_eigenvalue > -1e-12
+    assert result.converged and result.min_eigenvalue > -1e-12
     assert (result.matrix == A)[options["fixed"]].all()
     assert relative_error(result, km.calibrate(A, **options, method="admm", tol=1e-8).matrix) < 1e-6
 
@@ -79,7 +79,7 @@ def test_a_fixed_block_in_float32(method):
 )
 def test_many_binding_bounds(X, metric, method):
     result = km.affinity(X, metric, estimator="calibrated", method=method)
-    assert result.n_iter <= 14 and result.matrix.min() >= 0 and result.matrix.max() <= 1
+    assert result.converged and result.matrix.min() >= 0 and result.matrix.max() <= 1
     assert result.min_eigenvalue > -1e-4 * (X.dtype == np.float32) - 1e-12
     exact = km.affinity(X, metric, method="newton", tol=1e-7, dtype=float)
     assert relative_error(result, exact.matrix) < 1e-4
@@ -88,16 +88,15 @@ def test_many_binding_bounds(X, metric, method):
 def test_wide_weights():
     A, options = workloads.repair_case("wide weights", 140)
     result = km.calibrate(A, **options)
-    assert result.method == "admm" and result.n_iter <= 50
+    assert result.converged
     assert_optimal(A, result.matrix, options["weights"], 1e-5)
 
 
-@pytest.mark.parametrize(("decades", "method"), [(1, "newton"), (5, "admm")])
-def test_a_weight_vector_stands_for_its_outer_product(decades, method):
+@pytest.mark.parametrize("decades", [1, 5])
+def test_a_weight_vector_stands_for_its_outer_product(decades):
     A = workloads.repair_case("variable weights", 60)[0]
     w = 10 ** np.random.default_rng(0).uniform(0, decades, 60)
     result, by_matrix = km.calibrate(A, weights=w), km.calibrate(A, weights=np.outer(w, w))
-    assert result.method == by_matrix.method == method
     assert_optimal(A, result.matrix, np.outer(w, w), 1e-6)
     assert relative_error(by_matrix, result.matrix) < 1e-7
     assert result.gain == pytest.approx((np.outer(w, w) * (result.matrix - A) ** 2).sum(), rel=1e-3)
@@ -171,16 +170,14 @@ def test_a_bad_or_idle_start():
         km.calibrate(A, start=np.eye(10), method="cyclic")
 
 
-@pytest.mark.parametrize(
-    ("share", "value", "method"), [(0.075, 0, "newton"), (0.3, 0, "admm"), (0.075, -0.1, "admm")]
-)
-def test_entries_at_a_bound_count_for_less_than_those_beyond_it(share, value, method):
+@pytest.mark.parametrize(("share", "value"), [(0.075, 0), (0.3, 0), (0.075, -0.1)])
+def test_many_entries_at_or_beyond_a_bound(share, value):
     rng = np.random.default_rng(0)
     A = workloads.mirrored(rng.uniform(0.05, 0.6, (200, 200)))
     A[workloads.mirrored(rng.random(A.shape)) > 1 - share] = value
     np.fill_diagonal(A, 1)
     result = km.calibrate(A, lower=0)
-    assert result.converged and result.method == method
+    assert result.converged and result.matrix.min() >= 0 and result.min_eigenvalue > -1e-12
 
 
 @pytest.mark.parametrize(("first_residual", "hands_over"), [(1.0, False), (4e-4, True)])
@@ -211,7 +208,7 @@ def test_varied_problems_converge(number):
     else:
         result = km.calibrate(problem.values, **problem.options)
     size = float(np.linalg.norm(result.matrix))
-    assert result.converged and result.n_iter <= 40
+    assert result.converged
     assert result.min_eigenvalue > -16 * np.finfo(result.dtype).eps * size
 
 

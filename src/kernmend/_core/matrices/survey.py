@@ -16,7 +16,7 @@ _EXAMPLES = 3
 class Survey:
     """Sums cover the known entries of both triangles. An unknown pair counts once.
 
-    Unless it `is_whole`, the figures are estimates, and `squares` is NaN. `doubt` is then the
+    Unless it `is_whole`, the figures are estimates, and `squares` is NaN. `relative_error` is then the
     standard error of the matrix with its unknown entries at the mean, relative to its size.
     """
 
@@ -29,7 +29,7 @@ class Survey:
     diagonal: np.ndarray
     unknown_per_row: np.ndarray
     is_whole: bool = True
-    doubt: float = 0.0
+    relative_error: float = 0.0
 
     @property
     def n_unknown(self) -> int:
@@ -102,7 +102,7 @@ def sampled_survey(matrix: SymmetricMatrix, diagonal: np.ndarray, index: np.ndar
     counts = len(index) - whole.unknown_per_row
     if spread := float(np.std(row_sums - mean * counts) / max(counts.mean(), 1)):
         variance = 2 * whole.n_unknown_pairs / n**2 * (1 - share) / len(index)
-        whole.doubt = variance**0.5 * spread / math.hypot(mean, spread)
+        whole.relative_error = variance**0.5 * spread / math.hypot(mean, spread)
     whole.unknown_per_row = per_row
     return whole
 

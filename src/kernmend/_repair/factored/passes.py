@@ -19,7 +19,7 @@ from kernmend._repair.solving.costs import Costs
 # The rest of the memory limit is for the probes, and vectors of length n.
 _SHARE_OF_MEMORY = 0.85
 # The figures below were set on the benchmarks of `large.py`.
-_TAUGHT_PER_COLUMN, _LEAST_TAUGHT_PER_COLUMN = 4, 1.5
+_COVERED_PER_COLUMN, _LEAST_COVERED_PER_COLUMN = 4, 1.5
 _MOST_COST = 0.6  # of a product with the surrogate, against an exact one
 _GLANCED_ROWS, _PROBED_ROWS = 96, 512  # to steer the descent, and to end it
 _USUAL_PLACED_ERROR = 2e-2
@@ -42,7 +42,7 @@ class Passes:
         self.surrogate = found.surrogate(matrix, search.box)
         self.placed: np.ndarray | None = None
         self.is_surveyed = not np.isnan(search.objective.squares)
-        self.count, self._probed_at, self._taught_rank = 0, -1, 0
+        self.count, self._probed_at, self._covered_rank = 0, -1, 0
 
     @classmethod
     def if_worthwhile(cls, matrix: SymmetricMatrix, search: FactorSearch) -> "Passes | None":
@@ -81,8 +81,8 @@ class Passes:
                 search.obstacle = "there is no room for an exact pass; raise memory_limit or tol"
                 return error
             before = outer if outer > max(_PROGRESS * run.tol, inner / 3) else math.inf
-            if before < math.inf or (self._has_untaught_columns() and inner <= 3 * run.tol):
-                self._teach(error, outer)
+            if before < math.inf or (self._has_uncovered_columns() and inner <= 3 * run.tol):
+                self._take_pass(error, outer)
                 outer /= _LEAD_PER_STEP * self._steps_per_round()
             # Stop short of what the next pass would undo, unless there need be no next pass.
             enough = _SHARE_OF_TOL * math.sqrt(max(run.tol**2 - outer**2, 0))
@@ -94,7 +94,7 @@ class Passes:
     def gain(self, error: float) -> float:
         """An estimate of the exact projection's gain, less what the error can cost."""
         seen, search = self.seen, self.search
-        distance = seen.distance - 3 * seen.doubt
+        distance = seen.distance - 3 * seen.standard_error
         if self.is_surveyed and self.count:
             point = search.descent.point
             distance = search.objective.squared_distance(point) - search.objective.noise(point)
@@ -110,13 +110,13 @@ class Passes:
     def _factor(self) -> np.ndarray:
         return self.search.descent.point.factor if self.placed is None else self.placed
 
-    def _has_untaught_columns(self) -> bool:
-        return self.count > 0 and self._factor().shape[1] > self._taught_rank
+    def _has_uncovered_columns(self) -> bool:
+        return self.count > 0 and self._factor().shape[1] > self._covered_rank
 
     def _steps_per_round(self) -> int:
         """As many as cost two exact products."""
         surrogate = self.surrogate
-        cost = 2 * surrogate.basis.shape[1] + 4 * surrogate.n_taught + _STEP_OVERHEAD
+        cost = 2 * surrogate.basis.shape[1] + 4 * surrogate.n_covered + _STEP_OVERHEAD
         return min(max(2 * surrogate.n // cost, _FEWEST_STEPS), _MOST_STEPS)
 
     def _begin(self, resumed: np.ndarray | None) -> bool:
@@ -130,7 +130,7 @@ class Passes:
         if not self._begin_descent():
             return False
         if resumed is not None:
-            self._teach(run.tol, math.inf)
+            self._take_pass(run.tol, math.inf)
         search.relax(run.tol / 2, _MOST_STEPS)
         return True
 
@@ -151,7 +151,7 @@ class Passes:
                 self.seen = look(self.shifts, product, _PROBED_ROWS, rng)
         outer = math.hypot(self.seen.error, self.seen.hidden)
         if self.placed is None and math.hypot(outer, inner) <= tol:
-            if self._has_untaught_columns():  # only a pass can tell whether they are enough
+            if self._has_uncovered_columns():  # only a pass can tell whether they are enough
                 return outer, 2 * tol
             inner = search.confirm(inner, math.sqrt(tol**2 - outer**2))
         return outer, inner
@@ -163,13 +163,13 @@ class Passes:
         spare = self.run.memory_limit - surrogate.least_bytes
         spare -= working_memory(n, int(1.2 * rank) + 16, factor.dtype)
         spare //= 2 if search.objective.bounds.is_needed else 1
-        # A lesson is two arrays, and two more while it is being made.
+        # A correction is two arrays, and two more while it is being made.
         most = min(spare / (2 * n * factor.itemsize) - rank, (_MOST_COST * n - 2 * width) / 4)
-        self.taught_per_column = min(most / rank, _TAUGHT_PER_COLUMN)
-        if self.taught_per_column < _LEAST_TAUGHT_PER_COLUMN:
+        self.covered_per_column = min(most / rank, _COVERED_PER_COLUMN)
+        if self.covered_per_column < _LEAST_COVERED_PER_COLUMN:
             return False
-        lessons = int(2 * (self.taught_per_column + 1) * factor.nbytes)
-        search.use(surrogate, self.run.memory_limit - lessons)
+        corrections = int(2 * (self.covered_per_column + 1) * factor.nbytes)
+        search.use(surrogate, self.run.memory_limit - corrections)
         if not self.is_surveyed:
             search.objective.squares = surrogate.squares()
         search.begin(factor, age=_MOST_STEPS // 2)
@@ -179,31 +179,34 @@ class Passes:
     def _may_round(self, outer: float) -> bool:
         """Whether a pass that removes this error can be rounded, which leaves a share for good."""
         surrogate, exact = self.surrogate, self.surrogate.exact
-        if not (surrogate.lessons and exact.is_local and exact.dtype == np.float32):
+        if not (surrogate.corrections and exact.is_local and exact.dtype == np.float32):
             return False
         # Against the entries that the surrogate misses, which its first correction has measured.
-        missed = np.hsplit(surrogate.lessons[0], 2)[1]
+        missed = np.hsplit(surrogate.corrections[0], 2)[1]
         usual = float(np.median(dot_columns(missed, missed)) / exact.n) ** 0.5
         largest = max(float(self.search.box.diagonal[:, 1].max()), 1e-30)
         is_fine = outer * rounding_step() * largest <= _ROUNDED_TOLS * self.run.tol * usual
         return is_fine and Costs(exact.n, missed.shape[1]).rounding_pays()
 
-    def _teach(self, error: float, outer: float) -> None:
+    def _take_pass(self, error: float, outer: float) -> None:
         point, n_threads = self.search.descent.point, self.run.n_threads
         weights, rotation = eigenpairs(point.gram.astype(float))
         weights = np.maximum(weights[::-1], np.finfo(point.gram.dtype).eps ** 1.5 * weights[-1])
         # An error in a column costs in proportion to its weight, or the weight it may yet gain.
-        doubt = error * point.norm
-        likely = weights + np.minimum(doubt, np.sqrt(weights * doubt))
+        uncertain = error * point.norm
+        likely = weights + np.minimum(uncertain, np.sqrt(weights * uncertain))
         matters = likely / (likely + max(np.median(-point.row_multipliers), 0)) / np.sqrt(weights)
         scaled = (rotation[:, ::-1] * matters).astype(point.factor.dtype)
-        n_alive, most = int((weights > doubt / 4).sum()), int(self.taught_per_column * len(weights))
+        n_alive, most = (
+            int((weights > uncertain / 4).sum()),
+            int(self.covered_per_column * len(weights)),
+        )
         skipped = min(
             max(_SKIPPED_TOLS * self.run.tol / (outer + 1e-300), _LEAST_SKIPPED), _MOST_SKIPPED
         )
         surrogate, block = self.surrogate, team_matmul(point.factor, scaled, n_threads)
-        if surrogate.teach(block, n_alive, skipped, most, self._may_round(outer)):
-            self.search.refresh(surrogate.add_last_lesson(point.factor, point.product))
+        if surrogate.correct(block, n_alive, skipped, most, self._may_round(outer)):
+            self.search.refresh(surrogate.add_last_correction(point.factor, point.product))
         else:
             self.search.refresh(surrogate.multiply(point.factor))
-        self.count, self._taught_rank = self.count + 1, len(weights)
+        self.count, self._covered_rank = self.count + 1, len(weights)

@@ -20,14 +20,14 @@ class Probe:
 
     `error` is what the surrogate's faults do to the columns that the factor has. `hidden` is for
     those that it lacks: eigenvalues of what the surrogate misses that reach above the cut.
-    `distance` estimates |V V' - A|^2, and has the standard error `doubt`.
+    `distance` estimates |V V' - A|^2, and has this `standard_error`.
     """
 
     error: float
     hidden: float
     norm: float
     distance: float
-    doubt: float
+    standard_error: float
 
 
 def probe(
@@ -65,9 +65,9 @@ def probe(
     hidden = np.maximum(everywhere, alone) + _above_cut(slack, damping)
     norm = max(float(np.linalg.norm(gram.astype(float))), 1e-30)
     distance = float(copies @ distances)
-    doubt = float(np.linalg.norm(copies * (distances - distance / copies.sum())))
+    standard_error = float(np.linalg.norm(copies * (distances - distance / copies.sum())))
     error = _ERROR_PER_STEP * float(copies @ moves) ** 0.5 / norm
-    return Probe(error, float(copies @ hidden) ** 0.5 / norm, norm, distance, doubt)
+    return Probe(error, float(copies @ hidden) ** 0.5 / norm, norm, distance, standard_error)
 
 
 def _above_cut(squares: np.ndarray, cut: np.ndarray) -> np.ndarray:
@@ -87,12 +87,12 @@ def _draw_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return rows, and how many each stands for. Those likely to be wrong are drawn more often.
 
-    A row unlike all landmarks is not pulled against its sphere, and surprises the next lesson.
+    A row unlike all landmarks is not pulled against its sphere, and is changed much by the next pass.
     """
     n = len(factor)
     sizes = np.einsum("ij,ij->i", factor, factor).astype(float)
     slack = 1 / (np.maximum(shifts, 0) + 0.02 * np.abs(shifts).mean() + 1e-30) ** 2
-    return draw_rows([np.ones(n), sizes, slack, surrogate.last_surprise() ** 2], n_rows, rng)
+    return draw_rows([np.ones(n), sizes, slack, surrogate.last_change() ** 2], n_rows, rng)
 
 
 def _newton_moves(

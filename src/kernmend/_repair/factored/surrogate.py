@@ -13,9 +13,9 @@ _RIDGE, _ROUNDING = 1e-4, 1e-6
 
 
 class Surrogate:
-    """`basis diag(weights) basis' + diag(diagonal)`, plus `U R' + R U'` for each lesson.
+    """`basis diag(weights) basis' + diag(diagonal)`, plus `U R' + R U'` for each correction.
 
-    A lesson is the array [U, R]. All the U together have orthonormal columns, and on their span
+    A correction is the array [U, R]. All the U together have orthonormal columns, and on their span
     the surrogate equals `exact`.
     """
 
@@ -24,15 +24,15 @@ class Surrogate:
     ) -> None:
         self.exact, self.basis, self.weights, self.diagonal = exact, basis, weights, diagonal
         self.n, self.dtype, self.n_threads = len(basis), basis.dtype, exact.n_threads
-        self.lessons: list[np.ndarray] = []
+        self.corrections: list[np.ndarray] = []
 
     @property
-    def n_taught(self) -> int:
-        return sum(lesson.shape[1] for lesson in self.lessons) // 2
+    def n_covered(self) -> int:
+        return sum(correction.shape[1] for correction in self.corrections) // 2
 
     @property
     def nbytes(self) -> int:
-        return self.basis.nbytes + sum(lesson.nbytes for lesson in self.lessons)
+        return self.basis.nbytes + sum(correction.nbytes for correction in self.corrections)
 
     @property
     def least_bytes(self) -> int:
@@ -77,7 +77,7 @@ class Surrogate:
     def multiply(self, factor: np.ndarray, rows: Span = slice(None)) -> np.ndarray:
         product = self.diagonal[rows, None] * factor[rows]
         team_matmul(self.basis[rows], self.coordinates(factor), self.n_threads, product, beta=1.0)
-        return self._add_lessons(self.lessons, factor, rows, product)
+        return self._add_corrections(self.corrections, factor, rows, product)
 
     def columns(self, index: np.ndarray) -> np.ndarray:
         units = np.zeros((self.n, len(index)), self.dtype)
@@ -87,79 +87,83 @@ class Surrogate:
     def reserve(self, size: int) -> None:
         self.exact.reserve(size + self.nbytes)
 
-    def teach(
+    def correct(
         self,
         block: np.ndarray,
         n_alive: int,
         skipped: float,
-        most_taught: int,
+        most_covered: int,
         is_rounded: bool = False,
     ) -> bool:
         """Become exact on the columns of `block`, whose lengths say how much each matters.
 
         It costs one product with `exact`, which leaves out the share `skipped` of what is new in the
-        first `n_alive`. Return whether one more lesson is all that has changed.
+        first `n_alive`. Return whether one more correction is all that has changed.
         """
-        if forgets := self.n_taught + block.shape[1] // 2 > most_taught:
+        if forgets := self.n_covered + block.shape[1] // 2 > most_covered:
             self._forget_all_but(block)
-        new = self._untaught(block)
-        if self.lessons:
+        new = self._uncovered(block)
+        if self.corrections:
             gram = team_matmul(new.T, new, self.n_threads)
             sizes, directions = eigenpairs(gram)
             enough = skipped**2 * gram.diagonal()[:n_alive].sum()
             kept = (np.cumsum(sizes) > enough) & (sizes > _ROUNDING * sizes[-1])
-            kept[: max(self.n_taught + len(sizes) - most_taught, 0)] = False
+            kept[: max(self.n_covered + len(sizes) - most_covered, 0)] = False
             new = team_matmul(new, directions[:, kept] / np.sqrt(sizes[kept]), self.n_threads)
         else:
             new = orthonormal_columns(new, self.n_threads)
-        new = orthonormal_columns(self._untaught(new), self.n_threads)
+        new = orthonormal_columns(self._uncovered(new), self.n_threads)
         if not new.shape[1]:
             return False
         asked = new.copy() if is_rounded else new
         error = rounded_product(self.exact, asked) if is_rounded else self.exact.multiply(asked)
         error -= self.diagonal[:, None] * asked
         team_matmul(self.basis, self.coordinates(asked), self.n_threads, error, -1.0, 1.0)
-        if is_rounded:  # rounding has given it a part that is taught already
-            error -= self._add_lessons(self.lessons, asked, slice(None), np.zeros_like(asked))
+        if is_rounded:  # rounding has given it a part that is covered already
+            error -= self._add_corrections(
+                self.corrections, asked, slice(None), np.zeros_like(asked)
+            )
         del asked
-        # The lessons act on `new` only within their own span, where no error is left.
-        self.lessons.append(self._lesson(new, self._untaught(error)))
+        # The corrections act on `new` only within their own span, where no error is left.
+        self.corrections.append(self._correction(new, self._uncovered(error)))
         return not forgets
 
-    def add_last_lesson(self, factor: np.ndarray, product: np.ndarray) -> np.ndarray:
-        return self._add_lessons(self.lessons[-1:], factor, slice(None), product)
+    def add_last_correction(self, factor: np.ndarray, product: np.ndarray) -> np.ndarray:
+        return self._add_corrections(self.corrections[-1:], factor, slice(None), product)
 
-    def last_surprise(self) -> np.ndarray:
-        """How much the last lesson changed each row, squared."""
-        if not self.lessons:
+    def last_change(self) -> np.ndarray:
+        """How much the last correction changed each row, squared."""
+        if not self.corrections:
             return np.zeros(self.n)
-        change = np.hsplit(self.lessons[-1], 2)[1]
+        change = np.hsplit(self.corrections[-1], 2)[1]
         return np.einsum("ij,ij->i", change, change).astype(float)
 
-    def _add_lessons(
-        self, lessons: list[np.ndarray], factor: np.ndarray, rows: Span, product: np.ndarray
+    def _add_corrections(
+        self, corrections: list[np.ndarray], factor: np.ndarray, rows: Span, product: np.ndarray
     ) -> np.ndarray:
-        for lesson in lessons:
-            inner = team_matmul(lesson.T, factor, self.n_threads)
+        for correction in corrections:
+            inner = team_matmul(correction.T, factor, self.n_threads)
             swapped = np.roll(inner, len(inner) // 2, axis=0)
-            team_matmul(lesson[rows], swapped, self.n_threads, product, beta=1.0)
+            team_matmul(correction[rows], swapped, self.n_threads, product, beta=1.0)
         return product
 
-    def _untaught(self, block: np.ndarray) -> np.ndarray:
-        """Remove the taught part of a block, in place."""
-        for lesson in self.lessons:
-            remove_span(block, np.hsplit(lesson, 2)[0], self.n_threads)
+    def _uncovered(self, block: np.ndarray) -> np.ndarray:
+        """Remove the covered part of a block, in place."""
+        for correction in self.corrections:
+            remove_span(block, np.hsplit(correction, 2)[0], self.n_threads)
         return block
 
-    def _lesson(self, taught: np.ndarray, error: np.ndarray) -> np.ndarray:
-        inner = team_matmul(taught.T, error, self.n_threads)
-        team_matmul(taught, inner, self.n_threads, error, alpha=-0.5, beta=1.0)
-        return np.hstack([taught, error])
+    def _correction(self, covered: np.ndarray, error: np.ndarray) -> np.ndarray:
+        inner = team_matmul(covered.T, error, self.n_threads)
+        team_matmul(covered, inner, self.n_threads, error, alpha=-0.5, beta=1.0)
+        return np.hstack([covered, error])
 
     def _forget_all_but(self, block: np.ndarray) -> None:
-        """Merge the lessons into one, on the taught part of `block`. It takes no exact product."""
-        taught = orthonormal_columns(block - self._untaught(block.copy()), self.n_threads)
-        taught = orthonormal_columns(taught, self.n_threads)
-        error = self._add_lessons(self.lessons, taught, slice(None), np.zeros_like(taught))
-        self.lessons.clear()
-        self.lessons.append(self._lesson(taught, error))
+        """Merge the corrections into one, on the covered part of `block`. It takes no exact product."""
+        covered = orthonormal_columns(block - self._uncovered(block.copy()), self.n_threads)
+        covered = orthonormal_columns(covered, self.n_threads)
+        error = self._add_corrections(
+            self.corrections, covered, slice(None), np.zeros_like(covered)
+        )
+        self.corrections.clear()
+        self.corrections.append(self._correction(covered, error))

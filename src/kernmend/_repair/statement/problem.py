@@ -17,7 +17,7 @@ from kernmend._repair.statement.edits import FillUnknown, Normalise, unit_scale
 from kernmend._repair.statement.estimate import Estimate
 
 # Two standard errors stay within half of the tolerance.
-_DOUBTS_PER_TOL = 4
+_ERRORS_PER_TOL = 4
 _MOST_SAMPLED = 0.25  # of the columns: a whole survey costs as much as half of them
 
 
@@ -108,7 +108,7 @@ def sufficient_survey(
     if (index := matrix.survey_columns) is not None:
         diagonal = estimate.source.diagonal  # type: ignore[attr-defined]
         found = sampled_survey(matrix, diagonal, index)
-        if (needed := len(index) * (_DOUBTS_PER_TOL * found.doubt / tol) ** 2) <= len(index):
+        if (needed := len(index) * (_ERRORS_PER_TOL * found.relative_error / tol) ** 2) <= len(index):
             return found
         if needed <= _MOST_SAMPLED * matrix.n:
             index = np.sort(rng.choice(matrix.n, math.ceil(needed), replace=False))
