@@ -16,8 +16,8 @@ _EXAMPLES = 3
 class Survey:
     """Sums cover the known entries of both triangles. An unknown pair counts once.
 
-    Unless it `is_whole`, the figures are estimates, and `squares` is NaN. `relative_error` is then the
-    standard error of the matrix with its unknown entries at the mean, relative to its size.
+    Unless it `is_whole`, the figures are estimates, and `squares` is NaN. `relative_error` is
+    then the standard error of the matrix with its unknown entries at the mean, over its size.
     """
 
     total: float

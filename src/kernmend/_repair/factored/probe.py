@@ -87,7 +87,7 @@ def _draw_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return rows, and how many each stands for. Those likely to be wrong are drawn more often.
 
-    A row unlike all landmarks is not pulled against its sphere, and is changed much by the next pass.
+    A row unlike all landmarks is not pulled against its sphere, and a pass changes it much.
     """
     n = len(factor)
     sizes = np.einsum("ij,ij->i", factor, factor).astype(float)

@@ -97,7 +97,7 @@ class Surrogate:
     ) -> bool:
         """Become exact on the columns of `block`, whose lengths say how much each matters.
 
-        It costs one product with `exact`, which leaves out the share `skipped` of what is new in the
+        It costs one pass, which leaves out the share `skipped` of what is new in the
         first `n_alive`. Return whether one more correction is all that has changed.
         """
         if forgets := self.n_covered + block.shape[1] // 2 > most_covered:
@@ -159,7 +159,7 @@ class Surrogate:
         return np.hstack([covered, error])
 
     def _forget_all_but(self, block: np.ndarray) -> None:
-        """Merge the corrections into one, on the covered part of `block`. It takes no exact product."""
+        """Merge the corrections into one, on the covered part of `block`, without a pass."""
         covered = orthonormal_columns(block - self._uncovered(block.copy()), self.n_threads)
         covered = orthonormal_columns(covered, self.n_threads)
         error = self._add_corrections(
