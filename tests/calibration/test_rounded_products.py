@@ -11,6 +11,7 @@ import workloads
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.rounded import RoundedMatrix
 from kernmend._core.matrices.sources import ArraySource
+from kernmend._repair.factored import landmarks
 from kernmend._repair.solving.costs import Costs
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
@@ -44,6 +45,20 @@ def test_the_result_is_as_exact_as_without_rounding(metric, observed, dtype):
     exact = km.affinity(X, metric, method="newton", tol=1e-7, dtype=float).matrix
     assert result.converged and result.dtype == dtype and relative_error(result, exact) < 2e-4
     assert result.min_eigenvalue > -16 * np.finfo(dtype).eps * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("n_holes", [1, 1000])
+def test_a_large_float64_table_is_improved_however_little_is_missing(n_holes, monkeypatch):
+    monkeypatch.setattr(landmarks, "SMALLEST", 100)
+    rng = np.random.default_rng(0)
+    full = rng.standard_normal((300, 16))
+    X = full.copy()
+    X.flat[rng.choice(X.size, n_holes, replace=False)] = np.nan
+    result, truth = km.affinity(X, tol=1e-3), km.affinity(full, estimator="pairwise").matrix
+    assert result.converged and result.dtype == float and result.min_eigenvalue > -1e-11
+    assert relative_error(result, km.affinity(X, method="newton", tol=1e-7).matrix) < 2e-3
+    pairwise = km.affinity(X, estimator="pairwise")
+    assert relative_error(result, truth) < relative_error(pairwise, truth)
 
 
 def test_threads_do_not_change_the_result():

@@ -94,6 +94,7 @@ class Calibration:
             warn_of_unknown(estimate, found, self._how_unknown_are_filled())
         able = self._able_solvers(found.n_unknown > 0)
         settings.warn_of_unused(solver if is_automatic else able[0])
+        matrix = storage.settled(matrix, estimate, self.problem, able[0], run)
         has_units = self.check_input and isinstance(constraints.diagonal, str)
         has_units = has_units and constraints.weights is None and has_mixed_units(found.diagonal)
         with run.monitor:

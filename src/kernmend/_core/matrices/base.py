@@ -129,6 +129,8 @@ class SymmetricMatrix(ABC):
     survey_columns: np.ndarray | None = None
     # Whether this process holds or computes the tiles itself.
     is_local = False
+    # Whether it is kept as tiles only until the solver is known.
+    is_provisional = False
 
     def __init__(self, n: int, dtype: np.dtype, n_threads: int, tile_size: int = TILE) -> None:
         self.n, self.dtype, self.n_threads, self.tile_size = n, dtype, n_threads, tile_size

@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 
+from kernmend._core.matrices.base import SymmetricMatrix
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._repair.dense.admm import suits_admm
 from kernmend._repair.factored.rank import SPARE, rounded_rank
 from kernmend._repair.solving.costs import Costs
 from kernmend._repair.solving.exact import warm_start_tol
-from kernmend._repair.solving.glance import binding_share, glance
-from kernmend._repair.solving.run import POLISHED_ROWS, SINGLE_TOL
+from kernmend._repair.solving.glance import binding_share, glance, sample_of
+from kernmend._repair.solving.run import POLISHED_ROWS, SINGLE_TOL, SolverRun
 from kernmend._repair.solving.task import Task
+from kernmend._repair.statement.box import Box
 
 # The spectrum shows the rank to about a tenth, and a factor needs spare columns beyond that.
 _RANK_MARGIN = 1.15
@@ -18,6 +20,8 @@ _RANK_MARGIN = 1.15
 _ADVANTAGE = 1.5
 # A glance at the spectrum costs about this many steps on a narrow factor.
 _GLANCE_STEPS = 4
+# It is far cheaper below this share of the rows as rank, and with a change of this many tolerances.
+_PLAIN_SHARE, _PLAIN_TOLS = 0.35, 20
 # Beyond this ratio, the accuracy that light rows need costs Newton more than it costs ADMM.
 _WIDEST_ROW_WEIGHTS = 1e3
 
@@ -55,6 +59,14 @@ def choose(able: list[str], task: Task) -> tuple[str, Task]:
     if is_free and not box.rows_excluding_zero.size and factored < min(cold, warm):
         return "factored", replace(task, first_rank=costs.rank, may_switch=True)
     return dense, replace(task, first_rank=costs.rank) if warm < cold and not task.earlier else task
+
+
+def is_plainly_factored(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> bool:
+    """Whether no dense solver will be wanted: to take over, or to resolve a change near `tol`."""
+    sample, sample_box = sample_of(matrix, box, run)
+    seen = glance(sample, sample_box, run)
+    is_easy = binding_share(sample.array, sample_box) == 0 and not box.rows_excluding_zero.size
+    return is_easy and seen.rank < _PLAIN_SHARE * sample.n and seen.change > _PLAIN_TOLS * run.tol
 
 
 def _width(rank: float, n: int) -> int:

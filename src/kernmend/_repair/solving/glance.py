@@ -14,15 +14,19 @@ from kernmend._repair.statement.box import Box
 
 _SAMPLE_ROWS, _BOUND_ROWS = 2000, 64
 # A rank that is these shares of a sample's rows grows with these powers of the rows.
-_RANK_SHARES, _RANK_POWERS = (0, 0.3, 0.5), (0.15, 0.27, 1)
+_RANK_SHARES, _RANK_POWERS = (0, 0.35, 0.5), (0.15, 0.3, 1)
 # About these shares of the entries that start at a bound, and beyond one, end there.
 _STAYING_AT, _STAYING_BEYOND = 0.25, 0.5
 
 
 class Glance(NamedTuple):
-    """The projection's rank, and whether only a few outlying eigenvalues are negative."""
+    """The projection's rank, and its relative distance from the matrix.
+
+    `few_negative` says that only a few outlying eigenvalues are negative.
+    """
 
     rank: float
+    change: float
     few_negative: bool = False
 
 
@@ -30,13 +34,19 @@ def glance(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> Glance:
     n, is_dense = matrix.n, isinstance(matrix, DenseMatrix)
     if is_dense and n <= 2 * _SAMPLE_ROWS:
         return _at_whole(matrix, box, run)
-    size = min(n, _SAMPLE_ROWS, max(int((run.memory_limit / 64) ** 0.5), 64))
-    rows = np.sort(run.generator(0).choice(n, size, replace=False))
-    sample = DenseMatrix(matrix.principal(rows), run.n_threads)
-    rank = _at_whole(sample, box.principal(rows), run).rank
-    if is_dense and rank > np.mean(_RANK_SHARES[1:]) * size:  # then it grows at an unknown rate
+    sample, sample_box = sample_of(matrix, box, run)
+    rank, change, _ = _at_whole(sample, sample_box, run)
+    share = rank / sample.n
+    if is_dense and share > np.mean(_RANK_SHARES[1:]):  # then it grows at an unknown rate
         return _at_whole(matrix, box, run)
-    return Glance(rank * (n / size) ** float(np.interp(rank / size, _RANK_SHARES, _RANK_POWERS)))
+    power = float(np.interp(share, _RANK_SHARES, _RANK_POWERS))
+    return Glance(rank * (n / sample.n) ** power, change)
+
+
+def sample_of(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> tuple[DenseMatrix, Box]:
+    size = min(matrix.n, _SAMPLE_ROWS, max(int((run.memory_limit / 64) ** 0.5), 64))
+    rows = np.sort(run.generator(0).choice(matrix.n, size, replace=False))
+    return DenseMatrix(matrix.principal(rows), run.n_threads), box.principal(rows)
 
 
 def binding_share(matrix: np.ndarray, box: Box) -> float:
@@ -60,10 +70,12 @@ def _at_whole(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> Glance:
     shifts = max(-nodes[0], 0) * np.append(0, np.geomspace(1e-4, 2, 200))
     lost = np.minimum(nodes, shifts[:, None]) @ counts
     shift = 0.0 if box.trace is None else float(np.interp(0, lost, shifts))
-    negligible = 0.1 * run.tol * float(np.sqrt(nodes**2 @ counts / n))
+    norm = float(np.sqrt(nodes**2 @ counts)) or 1.0
+    change = float(np.sqrt(np.minimum(nodes, shift) ** 2 @ counts)) / norm
+    negligible = 0.1 * run.tol * norm / n**0.5
     above = np.cumsum(counts[::-1])[::-1] - counts / 2
     rank = float(np.interp(shift + negligible, nodes, above))
     # Lanczos is quick to find eigenvalues only if they stand clear of the rest.
     few = counts[nodes < 0].sum() <= 1.5 * most_negative_eigenvalues(n)
     stand_clear = -nodes[0] > np.interp(-n / 2, -above, nodes)
-    return Glance(rank, bool(few and stand_clear and rank > n / 2))
+    return Glance(rank, change, bool(few and stand_clear and rank > n / 2))

@@ -11,10 +11,12 @@ from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.sources import SingleSource, can_gather, unwrapped
 from kernmend._core.memory import available_memory, require_memory, resident_memory
 from kernmend._repair.factored import landmarks
+from kernmend._repair.solving.choice import is_plainly_factored
 from kernmend._repair.solving.run import SINGLE_TOL, SolverRun
 from kernmend._repair.solving.settings import SolverSettings
 from kernmend._repair.solving.solvers import SOLVERS
 from kernmend._repair.statement.estimate import Estimate
+from kernmend._repair.statement.problem import ScaledProblem
 
 # Up to this size a job is too small to be worth a look at the available memory.
 _UNMETERED_ROWS = 256
@@ -63,10 +65,32 @@ def store(
         or (sample is not None and estimate.origin and estimate.origin.is_unit_scale)
     ):
         matrix = tiled(_economical(estimate, solver, run), run.n_threads, limit)
+    elif (
+        n >= landmarks.SMALLEST
+        and _is_coarse(estimate, solver, run)
+        and can_gather(estimate.source)
+    ):
+        matrix = tiled(_economical(estimate, solver, run), run.n_threads, limit)
+        matrix.is_provisional = settings.method == "auto"
     else:
         return _dense(estimate, run.n_threads)
     matrix.survey_columns = sample
     return matrix
+
+
+def settled(
+    matrix: SymmetricMatrix, estimate: Estimate, problem: ScaledProblem, solver: str, run: SolverRun
+) -> SymmetricMatrix:
+    """Exchange provisional tiles for the whole array, unless the factored method will do alone."""
+    if not matrix.is_provisional:
+        return matrix
+    resumed = run.checkpoint.method if run.checkpoint is not None else ""
+    if solver == "factored" and resumed in ("", solver) and not problem.floor.any():
+        start = ComputedMatrix(problem.started(_economical(estimate, solver, run)), run.n_threads)
+        if is_plainly_factored(start, problem.user_box, run):
+            return matrix
+    matrix.reserve(run.memory_limit)
+    return _dense(estimate, run.n_threads)
 
 
 def tiled(source: TileSource, n_threads: int, limit: int) -> ComputedMatrix:
@@ -93,12 +117,15 @@ def _survey_columns(estimate: Estimate, solver: str, run: SolverRun) -> np.ndarr
     return np.sort(run.generator(5).choice(n, min(_SURVEY_COLUMNS, n // 4), replace=False))
 
 
+def _is_coarse(estimate: Estimate, solver: str, run: SolverRun) -> bool:
+    """Whether float32 holds the estimate well enough."""
+    is_unit_scale = estimate.origin is not None and estimate.origin.is_unit_scale
+    return is_unit_scale and run.tol >= SINGLE_TOL and SOLVERS[solver].is_exact
+
+
 def _economical(estimate: Estimate, solver: str, run: SolverRun) -> TileSource:
-    source, origin = estimate.source, estimate.origin
-    coarse = run.tol >= SINGLE_TOL and SOLVERS[solver].is_exact
-    if coarse and origin is not None and origin.is_unit_scale and source.dtype != np.float32:
-        return SingleSource(source)
-    return source
+    is_halved = _is_coarse(estimate, solver, run) and estimate.source.dtype != np.float32
+    return SingleSource(estimate.source) if is_halved else estimate.source
 
 
 def _dense(estimate: Estimate, n_threads: int) -> DenseMatrix:

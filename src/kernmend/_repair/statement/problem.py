@@ -108,7 +108,8 @@ def sufficient_survey(
     if (index := matrix.survey_columns) is not None:
         diagonal = estimate.source.diagonal  # type: ignore[attr-defined]
         found = sampled_survey(matrix, diagonal, index)
-        if (needed := len(index) * (_ERRORS_PER_TOL * found.relative_error / tol) ** 2) <= len(index):
+        needed = len(index) * (_ERRORS_PER_TOL * found.relative_error / tol) ** 2
+        if needed <= len(index):
             return found
         if needed <= _MOST_SAMPLED * matrix.n:
             index = np.sort(rng.choice(matrix.n, math.ceil(needed), replace=False))
