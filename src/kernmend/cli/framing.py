@@ -23,7 +23,7 @@ class Framing:
     """The `types` of the file's columns, by position. The frame has `blanks` after those."""
 
     types: dict[int, ColumnType]
-    has_dates: bool  # as its row labels, so that rows inform those near them in time
+    dates: ColumnType | None  # of its row labels, so that rows inform those near them in time
     names: list[Any] | None = None
     blanks: tuple[str, ...] = ()
 
@@ -33,8 +33,8 @@ class Framing:
         frame = pd.DataFrame(table.frame_as(types), copy=False)
         if rows is not None and table.id_column is None:
             frame.index = rows
-        if self.has_dates and (dates := table.row_dates()) is not None:
-            frame.index = dates
+        if self.dates is not None:
+            frame.index = table.row_dates(self.dates)
         if table.id_column is not None:
             frame.index.name = table.id_column.name or None
         if self.names is not None:
@@ -101,8 +101,8 @@ def framing_like(fitted: TypedTable, table: Dataset, found: dict[int, ColumnType
         names[j] = k if column.name is None else column.name
     order = sorted(types)
     blanks = tuple(str(c.name) for k, c in enumerate(fitted.columns) if k not in places)
-    has_dates = isinstance(fitted.table.row_labels, pd.DatetimeIndex)
-    return Framing({j: types[j] for j in order}, has_dates, [names[j] for j in order], blanks)
+    dates = table.label_dates() if isinstance(fitted.table.row_labels, pd.DatetimeIndex) else None
+    return Framing({j: types[j] for j in order}, dates, [names[j] for j in order], blanks)
 
 
 def _places(fitted: TypedTable, table: Dataset) -> dict[int, int]:

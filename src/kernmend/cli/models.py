@@ -122,7 +122,7 @@ def read_to_fit(job: Job, may_sample: bool) -> tuple[Dataset, Framing]:
         types = {j: ColumnType("real") if t.kind == "whole" else t for j, t in types.items()}
     if "column_graph" in options:  # It joins the columns of numbers, so only they take part.
         types = {j: types[j] for j in table.data_positions() if j in types}
-    return table, Framing(types, has_dates="row_graph" not in options)
+    return table, Framing(types, None if "row_graph" in options else table.label_dates())
 
 
 def fit_options(job: Job, table: Dataset, framing: Framing, frame: pd.DataFrame) -> dict[str, Any]:

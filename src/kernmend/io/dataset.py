@@ -233,13 +233,19 @@ class Dataset:
             return frame
         return frame.set_axis([names[j] for j in types], axis="columns")
 
-    def row_dates(self) -> pd.DatetimeIndex | None:
-        """Return the row labels as dates, if that is what they surely are."""
+    def label_dates(self) -> ColumnType | None:
+        """Return how the row labels are spelled if they surely are dates."""
         if (labels := self.id_column) is None:
             return None
         text = pd.Series(labels.text(), dtype="string")
         held = type_of_text(text, (), replace(self.hints, check_input=False), str)
-        return pd.DatetimeIndex(typed_text(text, held, str)) if held.kind == "date" else None
+        return held if held.kind == "date" else None
+
+    def row_dates(self, held: ColumnType) -> pd.DatetimeIndex:
+        """Return the row labels as such dates."""
+        assert self.id_column is not None
+        text = pd.Series(self.id_column.text(), dtype="string")
+        return pd.DatetimeIndex(typed_text(text, held, self._place(self.id_column.position)))
 
     def names(self) -> list[str]:
         """Return the names of all the file's columns, which are empty without a header."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmend.io.dataset import Dataset
-from kernmend.io.numbers import EXACT_INTEGERS, Kind, matches, parse_cells
+from kernmend.io.numbers import Kind, matches, parse_cells
 from kernmend.io.options import ReadOptions
 from kernmend.io.parquet import STRINGS, as_dataset, as_floats, is_numeric
 from kernmend.io.parquet_tables import parquet_tables
@@ -43,7 +43,7 @@ class LongParquet(LongFile):
 
 
 def _shapes(column: pa.Array, options: ReadOptions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each cell's kind and value, and whether a float would spoil it."""
+    """Return each cell's kind and value, and whether it is a code such as 007."""
     if str(column.type) in STRINGS:
         coded = column.fill_null("").dictionary_encode()
         text, places = pc.utf8_trim_whitespace(coded.dictionary), coded.indices.to_numpy()
@@ -54,4 +54,4 @@ def _shapes(column: pa.Array, options: ReadOptions) -> tuple[np.ndarray, np.ndar
     else:
         values = np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, 0)
     kinds = np.where(np.isnan(values), np.uint8(Kind.EMPTY), np.uint8(Kind.NUMBER))
-    return kinds, values, np.abs(values) >= EXACT_INTEGERS
+    return kinds, values, np.zeros(len(values), bool)

@@ -11,6 +11,7 @@ import numpy as np
 
 from kernmend._models import sampling
 from kernmend.io.dataset import Dataset
+from kernmend.io.numbers import EXACT_INTEGERS
 
 FEWEST_CELLS = 1 << 23  # of a long file
 _BLOCK_CELLS = 1 << 20
@@ -44,9 +45,10 @@ class LongFile(ABC):
     def _take(self, rows: np.ndarray, like: Dataset | None) -> Dataset: ...
 
     def _witness(self, start: int, kinds: np.ndarray, values: np.ndarray, odd: np.ndarray) -> None:
-        """Note the new shapes among the rows from `start`. `odd` is the format's own mark."""
+        """Note the new shapes among the rows from `start`. `odd` marks codes and units."""
         with np.errstate(invalid="ignore"):
             is_fraction, is_flag = values > np.floor(values), (values == 0) | (values == 1)
+        odd = odd | (np.abs(values) >= EXACT_INTEGERS)
         shapes = kinds + np.uint8(8) * is_fraction + np.uint8(16) * is_flag + np.uint8(32) * odd
         found = np.bitwise_or.reduce(np.uint64(1) << shapes, axis=0)
         for j in np.flatnonzero(found & ~self._shapes):

@@ -43,8 +43,8 @@ def with_plain_fills(
     fills = pa.array(list(spelled), TEXT)
     numbers[places] = fills.cast(pa.float64()).to_numpy()
     text = pc.replace_with_mask(pa.concat_arrays([c.text for c in columns]), is_filled, fills)
-    reals = pa.array(numbers, from_pandas=True)
-    typed = reals, reals.cast(pa.int64(), safe=False)
+    wholes = pa.array(np.where(are_whole.repeat(n), numbers, 0), from_pandas=True)
+    typed = pa.array(numbers, from_pandas=True), wholes.cast(pa.int64())
     return [
         Cells(text.slice(start, n), typed[is_whole].slice(start, n), numbers[start : start + n])
         for start, is_whole in zip(range(0, len(numbers), n), are_whole.tolist(), strict=True)
