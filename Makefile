@@ -32,7 +32,7 @@ docs: dev
 	rm -rf docs/reference/generated
 	$(BIN)/sphinx-build -q -E -W --keep-going docs build/docs
 
-lint: dev
+lint: dev .venv/types/.ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $$(find _ext src -name '*.pyx' -o -name '*.pxd')
@@ -82,6 +82,12 @@ clean:
 .venv/.built: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --no-compile -e .
+	touch $@
+
+# mypy reads the types of one NumPy series. With those of 2.6, a nested call takes it minutes.
+.venv/types/.ready: | .venv/.built
+	$(BIN)/python -m venv --without-pip $(@D)
+	$(BIN)/pip --python $(@D)/bin/python install -q --no-compile "numpy~=2.4.0"
 	touch $@
 
 # Asked for by name, the installed kernmend satisfies pip, which adds the extra without compiling.

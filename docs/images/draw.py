@@ -18,13 +18,16 @@ from kernmend.plot.style import BLUE, GREY, ORANGE
 
 HERE = Path(__file__).parent
 
+
 def hide(values: np.ndarray, share: float) -> np.ndarray:
     return np.where(np.random.default_rng(0).random(values.shape) < share, np.nan, values)
+
 
 def nearest(table: np.ndarray) -> np.ndarray:
     distances = nan_euclidean_distances(table)
     np.fill_diagonal(distances, np.inf)
     return np.argsort(distances, axis=1)[:, :10]
+
 
 def draw_gain() -> None:
     """Neighbours and fills beside scikit-learn's, on a table that ships with it."""
@@ -57,11 +60,13 @@ def draw_gain() -> None:
         ax.spines[["top", "right"]].set_visible(False)
     figure.savefig("gain.png")
 
+
 def chained_imputer() -> SimpleImputer:
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer
 
     return IterativeImputer(random_state=0)
+
 
 def draw_plots() -> None:
     digits = hide(load_digits().data[:500], 0.5)
@@ -85,6 +90,7 @@ def draw_plots() -> None:
     plot.comparison(km.compare(wines, "impute"), ax=right)
     figure.savefig("plots.png")
 
+
 def main() -> None:
     warnings.simplefilter("ignore")
     with contextlib.chdir(HERE):
@@ -96,6 +102,7 @@ def main() -> None:
     for path in HERE.glob("*.png"):
         if (image := Image.open(path)).mode != "P":  # a palette takes a third of the bytes
             image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+
 
 if __name__ == "__main__":
     main()

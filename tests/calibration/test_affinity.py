@@ -14,8 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_kernel_pca_accepts_the_default_result(metric, dtype):
-    result = km.affinity(binary_table(450, p=120, dtype=dtype)[0], metric)
+def test_kernel_pca_accepts_the_result(metric, dtype):
+    result = km.affinity(binary_table(450, p=120, dtype=dtype)[0], metric, estimator="calibrated")
     assert result.converged and result.is_psd and result.matrix.dtype == dtype
     assert np.isfinite(KernelPCA(kernel="precomputed").fit_transform(result.matrix)).all()
     assert km.diagnose(result.matrix).is_psd
@@ -51,14 +51,19 @@ def test_a_row_of_zeros_is_named():
     X = binary_table(6, observed=0.9)[0]
     X[4] = 0
     with pytest.warns(km.DataWarning, match="No pair is defined for row 4"):
-        assert km.affinity(X).is_psd
+        assert km.affinity(X, estimator="calibrated").is_psd
+    with pytest.warns(km.DataWarning, match="row 4 is all zero"):
+        assert km.diagnose(km.affinity(X).matrix).is_psd
 
 
 def test_trivial_tables():
     np.testing.assert_array_equal(km.affinity([[1, 2]]), [[1]])
     np.testing.assert_array_equal(km.affinity([[1], [-2]]), [[1, -1], [-1, 1]])
+    empty = np.full((3, 2), np.nan)
     with pytest.warns(km.DataWarning, match="Nothing is observed"):
-        np.testing.assert_array_equal(km.affinity(np.full((3, 2), np.nan)), np.eye(3))
+        np.testing.assert_array_equal(km.affinity(empty, estimator="calibrated"), np.eye(3))
+    with pytest.raises(ValueError, match="no observed cell"):
+        km.affinity(empty)
 
 
 @pytest.mark.parametrize("metric", ["cosine", "jaccard"])
@@ -115,7 +120,8 @@ def test_bad_options_are_named(options, message):
 @pytest.mark.long
 def test_mnist_error_falls_to_a_third(workloads):
     X, full, _ = workloads.mnist(2000, 0.3)
-    assert workloads.msd(km.affinity(X), workloads.shared_feature_affinity(full, "cosine")) < 6.3e-3
+    truth = workloads.shared_feature_affinity(full, "cosine")
+    assert workloads.msd(km.affinity(X, estimator="calibrated"), truth) < 6.3e-3
 
 
 def test_tight_bounds_keep_to_the_memory_limit():

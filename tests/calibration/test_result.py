@@ -37,15 +37,16 @@ def test_neighbours_rows_and_files_match_the_matrix(pickled, tmp_path):
     np.testing.assert_array_equal(values, np.take_along_axis(dense, indices, 1))
 
 
-def test_neighbours_and_saving_never_build_the_matrix(tmp_path):
-    X = np.random.default_rng(0).random((4000, 5), np.float32)
-    result = km.affinity(X, memory_limit="20MB")
+@pytest.mark.parametrize("estimator", ["auto", "calibrated"])
+def test_neighbours_and_saving_never_build_the_matrix(tmp_path, estimator):
+    X = np.random.default_rng(0).random((5000, 5), np.float32)
+    result = km.affinity(X, estimator=estimator, memory_limit="20MB")
     tracemalloc.start()
     result.neighbors(3)
     result.save(tmp_path / "X.npy")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4000 * 4000 * 4 / 3
+    assert peak < 5000 * 5000 * 4 / 3
 
 
 def test_distances_and_changes():

@@ -78,10 +78,10 @@ def test_interrupt(run, table, monkeypatch):
             flags.BOX | flags.SOLVER,
             "scheduler neighbors plot covariance distances result",
         ),
-        ([km.impute], flags.IMPUTE, "full_precision missing_is result"),
+        ([km.impute], flags.IMPUTE, "draws fill full_precision missing_is model result"),
         ([km.cocluster], flags.COCLUSTER, "result convex plot"),
         ([km.multiscale], flags.MULTISCALE, "result between neighbors plot"),
-        ([km.cluster], flags.CLUSTER, "plot use_text"),
+        ([km.cluster], flags.CLUSTER, "missing_is plot use_text"),
         ([km.compare], flags.COMPARE, "plot"),
     ],
 )
@@ -123,7 +123,7 @@ def test_plot(run, table, matrix, tmp_path, line):
 def test_compressed_pipe_to_standard_output():
     text = gzip.compress("id;x;y\nZoë;1,5;2\n007;;4\n".encode("cp1252"))
     done = python("-m", "kernmend", "impute", "--method", "mean", input=text)
-    assert (done.returncode, done.stdout.decode()) == (0, "id,x,y\nZoë,1.5,2\n007,1.5,4\n")
+    assert (done.returncode, done.stdout.decode()) == (0, "id;x;y\nZoë;1,5;2\n007;1,5;4\n")
     assert b"cp1252" in done.stderr.splitlines()[0]
 
 

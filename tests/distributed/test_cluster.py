@@ -296,7 +296,8 @@ def test_the_command_line(client, tmp_path, capsys):
     np.save(tmp_path / "t.npy", X)
     line = f"affinity {tmp_path}/t.npy --tol 0.01 --scheduler {client.scheduler.address}"
     assert main([*line.split(), "-o", f"{tmp_path}/k.npy"]) == 0
-    assert relative_error(np.load(tmp_path / "k.npy"), km.affinity(X).matrix) <= 0.01
+    expected = km.affinity(X, estimator="calibrated").matrix
+    assert relative_error(np.load(tmp_path / "k.npy"), expected) <= 0.01
 
 
 def test_nothing_needs_dask_without_a_client():

@@ -77,10 +77,10 @@ def test_kriging_is_the_posterior_mean(monkeypatch):
     holes, centred = np.isnan(hide(guide, 0.4)), guide - guide.mean(axis=0)
     across, seen = kriging.column_windows(guide, 6), ~holes.ravel()
     squares = cdist(guide, guide, "sqeuclidean")
-    K = np.exp(-kriging._ROW_SHARPNESS * squares / np.median(squares[squares > 0]))
+    K = np.exp(-4 * squares / np.median(squares[squares > 0]))
     covariance = np.kron(K + kriging._ROW_NUGGET * np.eye(20), np.linalg.inv(across[0].precision))
     expected = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], centred[~holes])
-    found = kriging.kriged(guide, holes, across) - guide.mean(axis=0)
+    found = kriging.kriged(guide, holes, 4, across) - guide.mean(axis=0)
     np.testing.assert_allclose(found.ravel(), expected, atol=1e-3)
 
 

@@ -319,7 +319,7 @@ def modelled_affinity(
     kept = replace(table, values=table.values.copy())  # The caller may change theirs.
     peak = 1.0 if METRICS[metric].diagonal else float(row_peaks(table).max())
     return Affinity(
-        ComputedMatrix(source, n_threads),
+        ComputedMatrix(source, n_threads, tile_size=TILE // 2),
         method=str(choice or LATENT),
         labels=table.row_labels,
         container=table.container,

@@ -97,6 +97,11 @@ def fit(
     TableModel
         Its methods answer as the functions of the same names do.
 
+    See Also
+    --------
+    load : Opens a saved model.
+    impute, neighbors, affinity, cluster : One answer, with no model to keep.
+
     Examples
     --------
     >>> import kernmend as km

@@ -35,7 +35,7 @@ def pack(tree: Any) -> tuple[str, list[np.ndarray]]:
             return value
         if type(value) in (np.ndarray, np.memmap) and value.dtype.kind not in "OT":
             return ["array", arrays.setdefault(id(value), (len(arrays), value))[0]]
-        cls = type(value)
+        cls: type = type(value)
         if is_dataclass(cls) and cls.__module__.startswith("kernmend."):
             parts = {field.name: packed(getattr(value, field.name)) for field in fields(cls)}
             return ["dataclass", cls.__module__, cls.__name__, parts]

@@ -48,9 +48,11 @@ class _KeepsContainer(Protocol[P]):
 
 class _Fills(Protocol[P]):
     @overload
-    def __call__(self, X: F, /, *a: Any, return_std: Literal[True], **k: Any) -> tuple[F, F]: ...
+    def __call__(  # type: ignore[overload-overlap]
+        self, X: F, /, *a: Any, return_std: Literal[True], **k: Any
+    ) -> tuple[F, F]: ...
     @overload
-    def __call__(
+    def __call__(  # type: ignore[overload-overlap]
         self, X: Cells, /, *a: Any, return_std: Literal[True], **k: Any
     ) -> tuple[np.ndarray, np.ndarray]: ...
     @overload

@@ -89,7 +89,7 @@ class IncompleteRows:
             scatter += direct[p, p] * S
             weight, total = weight + direct[p, p], total + S @ direct[p, :p]
         deviance = self._sorted_weights @ logs - self._n_holes
-        return Moments(weight, total, mirrored(scatter, team), deviance)
+        return Moments(weight, total, mirrored(scatter, team), float(deviance))
 
 
 def distances(data: np.ndarray, model: Density, n_threads: int) -> tuple[np.ndarray, np.ndarray]:

@@ -283,20 +283,18 @@ class CellModel:
             for k, cells in enumerate(folds):
                 is_used = cells < sample.size
                 held = Holdout(sample, cells[is_used])
-                training, guess, (i, j) = (
-                    held.training(),
-                    guesses[k][is_used],
-                    np.divmod(held.cells, p),
-                )
+                training, guess = held.training(), guesses[k][is_used]
+                i, j = np.divmod(held.cells, p)
                 variance = held.guesses(self._conditional(training, k)[1])
-                is_judged = self.job.is_measured(self._sampled[i], j) & np.ptp(spread.extremes, 0)[
-                    j
-                ].astype(bool)
+                varies = spread.extremes[0] < spread.extremes[1]
+                is_judged = self.job.is_measured(self._sampled[i], j) & varies[j]
                 own = spread.signs(training, i, j, guess, variance), j, guess - held.truth
                 found.append([x[is_judged] for x in own])
-            joined = [np.concatenate(x) for x in zip(*found, strict=True)]
+            if not sum(len(errors) for *_, errors in found):
+                return spread
+            signs, columns, errors = map(np.concatenate, zip(*found, strict=True))
             is_graded = ((spread.extremes[0] < sample) & (sample < spread.extremes[1])).any(axis=0)
-            return spread.fitted(*joined, is_graded) if joined and len(joined[0]) else spread
+            return spread.fitted(signs, columns, errors, is_graded)
 
         return self._part(f"spread of {name or 'linear'}", fit)
 

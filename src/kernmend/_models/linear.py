@@ -1,5 +1,6 @@
 """The first guess at a hole, from its own row alone: a Gaussian, latent factors, or their blend."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,7 +79,8 @@ def fit_linear(
 ) -> LinearFit:
     """Fit standardised rows. `sizes` are their columns' scales, if those are in one unit."""
     (n, p), folds = data.shape, hide_in_folds(data, resources.rng("folds"), owners)
-    fits, folds = [], folds[:1] if factors_only else folds
+    folds = folds[:1] if factors_only else folds
+    fits: list[tuple[Sequence[Gaussian | Factors], np.ndarray]] = []
     if has_gaussian := p <= _MOST_GAUSSIAN_COLUMNS and not factors_only:
         fits.append(fit_gaussians(data, folds, resources.n_threads))
         progress.advance(0.2)

@@ -123,7 +123,7 @@ def _gap(reach: np.ndarray, counts: np.ndarray, unexplained: np.ndarray) -> np.n
     return _LEAST_GAP * np.minimum(heaviness**1.5, _MOST_GAP / _LEAST_GAP) ** unexplained
 
 
-def _correlations(reference: np.ndarray, k: int) -> np.ndarray:
+def _correlations(reference: np.ndarray, k: int | np.integer) -> np.ndarray:
     """Return those of one column with the others, and zero for any that chance could give."""
     rows = reference[~np.isnan(reference[:, k])].astype(float)
     seen = ~np.isnan(rows)

@@ -70,15 +70,15 @@ def findings(fitted: FittedTable) -> list[list[str]]:
     if (std := fitted.prepared.std) is not None and fitted.limits is not None:
         for j in np.unique(fitted.coding.owners[std.any(axis=0)]):
             found[j].append("holes are low values")
-    for j, sentences in structure_findings(fitted).items():
-        found[j] += sentences
+    for column, sentences in structure_findings(fitted).items():
+        found[column] += sentences
     return found
 
 
 def structure_summary(fitted: FittedTable) -> list[str]:
     """Return a line on the group and the time, and one for each column with holes and rules."""
-    typed, lines = fitted.typed, {}
-    holed = typed.used_holes().any(axis=0)
+    typed, lines = fitted.typed, dict[str, None]()
+    holed = typed.used_holes().sum(axis=0) > 0
     for j, sentences in fitted.rules.findings(typed).items() if fitted.rules else ():
         name = Key(typed.positions[j], typed.used[j].name)
         lines |= {s if " = " in s else f"{name}: {s}": None for s in sentences if holed[j]}

@@ -47,7 +47,7 @@ class _StandIns:
 
 
 def _install() -> None:
-    sys.path_importer_cache[__file__] = stand_ins = _StandIns()  # type: ignore[assignment]
+    sys.path_importer_cache[__file__] = stand_ins = _StandIns()
     names = [f"kernmend.{path.stem}" for path in Path(__file__).with_name("paths").glob("*.py")]
     kernels = "kernmend._ext.pairwise_gower", "kernmend._ext.pairwise_ranks"
     for name in names + [name for name in kernels if find_spec(name) is None]:

@@ -170,8 +170,8 @@ def _in_container(rows: Any, columns: tuple[Record, ...] | None, names: np.ndarr
     if any(_is_polars(column.dtype) for column in columns):
         import polars
 
-        parts = zip(map(str, np.asarray(names)), cells, columns, strict=True)
-        return polars.DataFrame([polars.Series(name, x, c.dtype) for name, x, c in parts])
+        named = zip(map(str, np.asarray(names)), cells, columns, strict=True)
+        return polars.DataFrame([polars.Series(name, x, c.dtype) for name, x, c in named])
     import pandas
 
     parts = zip(cells, columns, strict=True)

@@ -120,7 +120,7 @@ def _places(fitted: TypedTable, table: Dataset) -> dict[int, int]:
                 f"{len(wanted):,}, and there are no names to match them by"
             )
         return dict(enumerate(free))
-    positions = defaultdict(list)
+    positions: dict[str | None, list[int]] = defaultdict(list)
     for j, name in enumerate(names):
         positions[name].append(j)
     places = {k: positions[name].pop(0) for k, name in enumerate(wanted) if positions[name]}

@@ -55,7 +55,7 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     if n_draws:
         expect_draws(job, table, n_draws)
     frame, width = framing.frame(table, job.sampled_rows), len(framing.types)
-    long = job.long_file and LongTable(job.long_file, table, framing)
+    long = LongTable(job.long_file, table, framing) if job.long_file else None
     asked = {"columns": _chosen(wanted, frame, model), "return_std": wants_std}
     if model is None and is_modelled:
         model = fit_model(job, table, framing, frame, long)
@@ -64,11 +64,11 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     )
 
     decimals = None if is_exact else _decimals_of_bounds(options)
+    tally = _Tally(list(framing.types))
     if n_draws and model:
         draws = model.multiple_impute(n_draws, frame if is_new else None, columns=asked["columns"])
         job.write(long_output(table, framing.types, frame, draws, decimals))
         describe(model, console)
-        tally = _Tally(list(framing.types))
         tally.counted(table, frame, draws[0].iloc[:, :width])
         console.say(f"{tally.summary(table.names())}, in each of {counted(n_draws, 'draw')}")
         return
@@ -88,14 +88,12 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
         blocks = [(table, frame, fill(frame))]
     if wants_std:
         _write(job, table, (_frame_beside_labels(block, std) for block, _, std in blocks))
-        tally = None
     else:
         filling = Filling(table, framing.types, frame.iloc[:, :width], decimals)
-        tally = _Tally(list(framing.types))
         _write(job, table, (filling.output(*tally.counted(*block)) for block in blocks))
     if model is not None:
         describe(model, console)
-    if tally is not None:
+    if not wants_std:
         console.say(tally.summary(table.names()))
 
 
@@ -146,7 +144,7 @@ def _chosen(wanted: list[str] | None, frame: pd.DataFrame, model: km.TableModel 
 
 def _decimals_of_bounds(options: dict[str, Any]) -> int:
     """Rounding to fewer decimals would break a bound."""
-    given = options.get("min_value"), options.get("max_value")
+    given: list[Any] = [options.get("min_value"), options.get("max_value")]
     bounds = [x for b in given for x in (b.values() if isinstance(b, dict) else np.ravel(b))]
     fractions = [float(x) for x in bounds if isinstance(x, float) and x % 1 > 0]
     return max((-int(Decimal(repr(x)).as_tuple().exponent) for x in fractions), default=0)

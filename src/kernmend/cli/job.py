@@ -230,7 +230,7 @@ def _describe_types(table: Dataset, types: dict[int, ColumnType]) -> list[str]:
     names = table.names()
     texts = {column.position: column for column in table.text_columns}
     found: dict[str, list[object]] = {"categories": [], "dates": [], "'NA' a category": []}
-    found["IDs or free text, so not used,"] = unused = []
+    unused = found.setdefault("IDs or free text, so not used,", [])
     for j, held in types.items():
         mention = quote(names[j]) if names[j] else j + 1
         if held.kind in ("category", "code"):

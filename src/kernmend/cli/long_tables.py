@@ -105,7 +105,7 @@ class LongTable:
         owned = owners[:1], best.time if best else None
         if owners and _has_repeats(self._order(owned, typed)[1]):
             return owned
-        return best and ((), best.time)
+        return ((), best.time) if best else None
 
     def _order(self, keys: Keys, like: TypedTable) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows by group and time, and where each group starts, and the last ends."""

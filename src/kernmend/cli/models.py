@@ -60,7 +60,7 @@ def _as_part(cells: Any) -> Part:
 
 def _fitted(job: Job) -> km.TableModel:
     table, framing = read_to_fit(job, may_sample=True)
-    long = job.long_file and LongTable(job.long_file, table, framing)
+    long = LongTable(job.long_file, table, framing) if job.long_file else None
     return fit_model(job, table, framing, framing.frame(table, job.sampled_rows), long)
 
 

@@ -30,8 +30,8 @@ def neighbors(arguments: dict[str, Any], console: Console) -> None:
         table, framing = read_like(job, model)
         X, search = framing.frame(table), lambda new, **how: model.neighbors(new=new, **how)
         fitted = model._fitted.typed.table
-        n, m, down, across = len(X), fitted.shape[0], table.id_column, fitted.row_labels
-        across = None if across is None else TextColumn("", 0, pd.Series(across))
+        n, m, down, labels = len(X), fitted.shape[0], table.id_column, fitted.row_labels
+        across = None if labels is None else TextColumn("", 0, pd.Series(labels))
         down, across = (None, None) if job.format in bare_formats else (down, across)
     else:
         X, (n, down), (m, across) = _read(job, bare_formats)

@@ -57,7 +57,7 @@ def draw_sample(X: Any, options: FitOptions, resources: Resources) -> Sample:
 
     drawn = sampled_rows(n := int(starts[-1]), width, rng)
     if n <= size or (options.group is None and options.time is None):
-        return Sample(*fetch(drawn), X, lengths)
+        return Sample(fetch(drawn)[0], X, lengths)
     firsts = np.linspace(0, n - size // _RUNS, _RUNS).astype(int)
     rows, runs = fetch(drawn, np.add.outer(firsts, np.arange(size // _RUNS)).ravel())
     typed = as_typed_table(runs, drop_empty=True, check_input=False)

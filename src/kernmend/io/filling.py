@@ -68,7 +68,7 @@ class Filling:
                 columns[j] = with_fills(columns[j], held, old, new, examples)
             columns[j] = with_type(columns[j], held)
         if table.original.format == "npy":
-            return table_output(table, np.column_stack([column.typed for column in columns]))
+            return table_output(table, np.column_stack([np.asarray(c.typed) for c in columns]))
         return replace(output_like(table, columns), original=table.original)
 
     def _find_examples(self, j: int, k: int, decimal_mark: str) -> Cells:

@@ -104,6 +104,6 @@ class LongText(LongFile):
     def _dataset(self, rows: list[Row], like: Dataset | None) -> Dataset:
         grid = self._grid(rows)
         data = np.flatnonzero([line not in self._asides for line, _ in rows])
-        header = next(iter(np.flatnonzero(grid.lines == self._header)), None)
+        header = next(iter(np.flatnonzero(grid.lines == self._header).tolist()), None)
         layout = replace(self._head, rows=data, header=header, end=len(rows))
         return to_dataset(grid, layout, self._options, False, list(self._notes), like)

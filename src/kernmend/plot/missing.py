@@ -38,6 +38,10 @@ def holes(X: Any, *, ax: Any = None) -> Any:
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    fills : What is drawn into the holes.
+
     Examples
     --------
     >>> import numpy as np
@@ -104,6 +108,10 @@ def fills(
     Returns
     -------
     matplotlib.axes.Axes
+
+    See Also
+    --------
+    holes : Where the holes are.
 
     Examples
     --------

@@ -234,7 +234,8 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         if calibrates:
             self._limits = _scalar_limits(self.metric, self.bounds)
             options |= {name: getattr(self, name) for name in _CALIBRATION_OPTIONS}
-        result = affinity(cast(Any, table), self.metric, estimator=self.estimator_, **options)
+        options["estimator"] = self.estimator_
+        result = affinity(cast(Any, table), self.metric, **options)
         self.n_iter_ = max(result.n_iter, 1)
         if calibrates:
             self._is_exact = bool(_is_complete(table).all()) and result.distance == 0

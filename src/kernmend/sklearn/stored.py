@@ -36,7 +36,7 @@ class StoredEstimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         parameters = inspect.signature(type(self)).parameters.values()
-        vars(self).update({p.name: p.default for p in parameters if p.default is not p.empty})
+        self.__dict__.update({p.name: p.default for p in parameters if p.default is not p.empty})
         if any(hasattr(type(value), "is_released") for value in state.values()):
             from kernmend._released.estimators import migrate
 
@@ -65,7 +65,7 @@ class StoredEstimator(BaseEstimator):
                 centres = [points[labels == k].mean(axis=0) for k in range(labels.max() + 1)]
                 state = state | {"cluster_centers_": np.array(centres)}
         kept = state | parameters
-        vars(self).update({n: value for n, value in kept.items() if not _is_private(n, value)})
+        self.__dict__.update({n: value for n, value in kept.items() if not _is_private(n, value)})
 
 
 def _is_private(name: str, value: Any) -> bool:

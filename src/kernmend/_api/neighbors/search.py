@@ -140,8 +140,8 @@ class Search:
         if raised is not None:
             entries = raised.tocoo()
             own = entries.row - self.queries.start
-            pair, place = np.nonzero(indices[own] == entries.col[:, None])
-            np.maximum.at(closeness, (own[pair], place), entries.data[pair])
+            pairs, places = np.nonzero(indices[own] == entries.col[:, None])
+            np.maximum.at(closeness, (own[pairs], places), entries.data[pairs])
         return ranking.best_first(indices, closeness, k)
 
     def _tiles(self, progress: Progress) -> Callable[[slice, slice], np.ndarray]:

@@ -140,5 +140,5 @@ def _log_scale(values: np.ndarray, graded: np.ndarray) -> LogScale:
             if low + offset > 0 and abs(skewness(np.log(sample + offset))) < skew / 2:
                 found.append((j, offset, np.log(low + offset) - 1, np.log(high + offset) + 1, 1))
                 break
-    columns, *rest = np.reshape(found, (-1, 5)).T
+    columns, *rest = np.array(found).reshape(-1, 5).T
     return LogScale(columns.astype(np.intp), *rest)

@@ -47,7 +47,7 @@ class Support:
         n, mean, scale = len(cells), found.mean[:, 0] + cells.mean(), found.scale
         is_discrete = len(self.states) or self.grid is not None
         donors = matched(found, weights, rng, 1 if is_discrete else _BREADTH_FOR_RESIDUALS)
-        own, rounding = cells[donors], 0.5
+        own, rounding = cells[donors], np.full(len(donors), 0.5)
         if found.leaves is None:
             drawn = mean[n:] + (own - mean[donors]) * found.inflation * scale[n:] / scale[donors]
             rounding = rng.random(len(own))  # keeps the mean

@@ -75,9 +75,10 @@ class Pooled:
 
     def __repr__(self) -> str:
         try:
-            table = self.to_frame().rename(columns={"fraction_missing_information": "fmi"})
+            table: Any = self.to_frame()
         except ImportError:
             return f"Pooled(estimate={self.estimate}, std_error={self.std_error})"
+        table = table.rename(columns={"fraction_missing_information": "fmi"})
         return f"Pooled from {self.n_draws} draws\n{table.to_string(float_format='{:.3g}'.format)}"
 
 

@@ -227,7 +227,7 @@ class RowLimits:
         self, values: np.ndarray, n_threads: int
     ) -> Iterator[tuple[int, np.ndarray, ColumnLimits]]:
         """Fit each row with holes as a first column, beside the fitted rows most like it."""
-        for i in np.flatnonzero(np.isnan(values[:, self.graded]).any(axis=1)):
+        for i in np.flatnonzero(np.isnan(values[:, self.graded]).any(axis=1)).tolist():
             row = values[i, self.graded]
             order = np.argsort(np.nansum(np.abs(self.reference - row), axis=1), kind="stable")
             table = np.column_stack([row, *self.reference[order[: _MOST_JOINT_COLUMNS // 10]]])

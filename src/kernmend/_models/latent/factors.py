@@ -83,7 +83,8 @@ class Factors:
 
     def refitted(self, cells: Cells, groups: Groups, rule: NoiseRule) -> "Factors":
         """Return the models after one more EM step, on `cells`."""
-        model = Factors.blank(*self.precisions.shape, self.rank)
+        n_groups, d = self.precisions.shape
+        model = Factors.blank(n_groups, d, self.rank)
         for name in vars(self).keys() - {"rank"}:
             getattr(model, name)[:] = getattr(self, name)
         Trainer(cells, model, groups.starts, groups.rows, rule).improve()

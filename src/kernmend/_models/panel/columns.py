@@ -95,7 +95,7 @@ class Quantity:
     @classmethod
     def fit(cls, signals: Signals, k: int, process: Process, sample: np.ndarray) -> "Quantity":
         layout, seen = signals.layout, ~np.isnan(signals.scores[:, k])
-        related, similar = (signals.most_related(k, seen.sum(), by) for by in (True, False))
+        related, similar = (signals.most_related(k, int(seen.sum()), by) for by in (True, False))
         shares_times = layout.starts.sum() > 1 and 1 < layout.moments.max() < len(layout) / 1.5
         n_alone = np.sum(np.bincount(layout.groups, seen)[layout.groups] == 0)
         is_often_alone = n_alone > _FEW_ALONE * np.sum(~seen)
@@ -141,8 +141,9 @@ class Quantity:
         self, signals: Signals, rows: np.ndarray, rng: np.random.Generator | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of scores, from the other columns of these rows alone."""
-        assert self.regressions[ALONE] is not None
-        return self.regressions[ALONE].predict(signals.scores[rows][:, self.similar], rng)
+        regression = self.regressions[ALONE]
+        assert regression is not None
+        return regression.predict(signals.scores[rows][:, self.similar], rng)
 
     def predict(
         self, signals: Signals, rows: np.ndarray, rng: np.random.Generator | None = None

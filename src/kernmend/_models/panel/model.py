@@ -106,10 +106,8 @@ class Panel:
             scores.append(np.where(np.isnan(cells[:, j]), np.nan, column))
             completed.append(np.nan_to_num(scores[-1]))
         owners = np.array([*self.processes, *(j for j, _ in self.indicators)], int)
-        scores, completed = (
-            np.reshape(x, (len(owners), len(cells))).T for x in (scores, completed)
-        )
-        return Signals(layout, scores, completed, owners, self.past_only)
+        holed, whole = (np.reshape(x, (len(owners), len(cells))).T for x in (scores, completed))
+        return Signals(layout, holed, whole, owners, self.past_only)
 
     def _with_fitted_rows(self, new: TypedTable, values: np.ndarray) -> list[np.ndarray]:
         """Put the new rows after the fitted ones that can inform them, and do not come again."""
@@ -168,7 +166,7 @@ class Panel:
 
 def _normals(signals: Signals, rng: np.random.Generator) -> np.ndarray:
     """Return four numbers a cell, correlated across columns as the columns' changes are."""
-    factor = np.linalg.qr(signals.changes, mode="r")
+    factor = np.asarray(np.linalg.qr(signals.changes, mode="r"))
     normals = rng.standard_normal((len(signals.layout), 4, len(factor))) @ factor
     is_still = ~factor.any(axis=0)
     normals[:, :, is_still] = rng.standard_normal((len(normals), 4, is_still.sum()))

@@ -76,8 +76,8 @@ class Process:
         centre = cells.mean()
         size = np.abs(cells - centre).max() or 1.0
         scale = size * ((cells - centre) / size).std() or 1.0
-        ends = (np.array([cells.min(), cells.max()]) - centre) / scale
-        return cls(offset, float(centre), float(scale), *ends.tolist(), np.exp(_STARTS[0]))
+        low, high = (float((end - centre) / scale) for end in (cells.min(), cells.max()))
+        return cls(offset, float(centre), float(scale), low, high, np.exp(_STARTS[0]))
 
     def _with_seasons(self, scores: np.ndarray, layout: Layout, sample: np.ndarray) -> "Process":
         process, part, frequencies = self, layout.take(sample), np.empty(0)

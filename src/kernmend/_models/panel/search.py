@@ -85,6 +85,8 @@ def find_structure(
             for clock in _clocks(typed)
             if {replace(clock[0], finer=()), *clock[0].finer}.isdisjoint(group_keys)
         ]
+    elif isinstance(time, list):
+        raise TypeError(f"time must name one column or index level; got {time!r}")
     elif time is not None:
         if (key := Key.named(typed, time, "time")) in group_keys:
             raise ValueError(f"{key} cannot be both the group and the time")

@@ -105,7 +105,7 @@ def regress(
     cuts = np.searchsorted(costs, np.arange(0, costs[-1], _OPERATIONS_PER_CALL * n_threads))
     team = int(min(n_threads, 1 + costs[-1] // _OPERATIONS_PER_THREAD))
     for start, stop in pairwise([*cuts, n]):
-        own = (each[start:stop] for each in (noise, means, moments, errors))
+        own = noise[start:stop], means[start:stop], moments[start:stop], errors[start:stop]
         cells = lines.starts[start : stop + 1], lines.indices, lines.values
         regress_lines(*cells, other.moments, packed, *own, rank, team)
     np.maximum(errors, 0, out=errors)

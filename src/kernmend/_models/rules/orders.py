@@ -51,7 +51,7 @@ def find_orders(
     for lower, upper in pairs[:, overlap].T.tolist():
         both = values[:, [lower, upper]]
         low, high = both[~np.isnan(both).any(axis=1)].T.astype(float)
-        if _is_shown(low, high, n_tried, is_hinted[[lower, upper]].all()):
+        if _is_shown(low, high, n_tried, bool(is_hinted[lower] and is_hinted[upper])):
             margin = min((high - low).min(), max(steps[lower], steps[upper]))
             found.append(Order(lower, upper, float(margin)))
     return found

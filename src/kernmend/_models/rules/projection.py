@@ -56,7 +56,8 @@ class _System:
         for row, relation in zip(weights, relations, strict=True):
             row[np.searchsorted(columns, relation.columns)] = relation.weights
         totals, noises = np.array([(r.total, r.noise) for r in relations]).reshape(-1, 2).T
-        orders = [Order(*np.searchsorted(columns, [o.lower, o.upper]), o.margin) for o in orders]
+        places = {j: place for place, j in enumerate(columns.tolist())}
+        orders = [Order(places[o.lower], places[o.upper], o.margin) for o in orders]
         decimals = {j: r.decimals for r in relations if r.decimals for j in r.columns.tolist()}
         return cls(columns, weights, totals, noises, decimals, orders, legal)
 

@@ -23,7 +23,7 @@ _EPSILON = np.finfo(np.float64).eps
 _FAR = 1e4
 # So has one that is this small a share of the squared length.
 _CANCELLED = 2.0**-20
-_ENTRIES_PER_PART = 2**22
+_ENTRIES_PER_PART = 2**20
 
 
 @dataclass(frozen=True)
