@@ -5,11 +5,14 @@ from scipy import sparse
 
 
 def nearest_centres(points: np.ndarray, centres: np.ndarray, count: int = 1) -> np.ndarray:
-    """Return each point's `count` nearest centres, in no order."""
-    distances = np.sum(centres**2, axis=1) - points @ (2 * centres.T)
-    if count == 1:
-        return distances.argmin(axis=1)[:, None]
-    return np.argpartition(distances, min(count, len(centres)) - 1, axis=1)[:, :count]
+    """Return each point's `count` nearest centres."""
+    distances = points @ (-2 * centres.T)
+    distances += np.sum(centres**2, axis=1)
+    found = [distances.argmin(axis=1)]
+    for _ in range(1, min(count, len(centres))):  # for a few, quicker than a partition
+        distances[np.arange(len(points)), found[-1]] = np.inf
+        found.append(distances.argmin(axis=1))
+    return np.column_stack(found)
 
 
 def spread_centres(points: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:

@@ -110,8 +110,11 @@ def _some_columns(matrix: Operator, count: int, rng: np.random.Generator) -> np.
     if not count:
         return np.empty((matrix.n, 0), matrix.dtype)
     sample = matrix.columns(np.sort(rng.choice(matrix.n, count, replace=False)))
-    noise = rng.random(sample.shape, matrix.dtype.type) - matrix.dtype.type(0.5)
-    return sample + 1e-3 * float(np.abs(sample).mean()) * noise  # duplicates would span nothing
+    noise = rng.random(sample.shape, matrix.dtype.type)  # as duplicates would span nothing
+    noise -= 0.5
+    noise *= 1e-3 * float(np.abs(sample).mean())
+    noise += sample
+    return noise
 
 
 def _shorten(pulls: np.ndarray, weights: np.ndarray, box: Box, n_threads: int) -> np.ndarray:

@@ -11,12 +11,13 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from kernmend._core.linalg import team_matmul
+from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import require_memory
 from kernmend._core.progress import Progress
 from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads, outer_team
 from kernmend._search.neighbours import nearest, similar_groups
-from kernmend._search.ranking import largest_in_tiles
+from kernmend._search.ranking import largest_in_tiles, largest_per_row
 from kernmend._similarity.metrics import Metric
 from kernmend._similarity.model.layout import Layout
 from kernmend._similarity.model.vectors import Vectors, VectorSource, normalised
@@ -182,21 +183,33 @@ def _is_continuous(rows: np.ndarray) -> bool:
     return True
 
 
+class _Closeness:
+    """A `TileSource` of minus half the expected squared distances."""
+
+    def __init__(self, points: np.ndarray, halves: np.ndarray) -> None:
+        self._points, self._halves = points, halves
+        self.n, self.dtype, self.nbytes = len(points), points.dtype, points.nbytes
+
+    def fill(self, rows: slice, columns: slice, out: np.ndarray, n_threads: int) -> None:
+        np.add(self._halves[rows, None], self._halves[columns], out=out)
+        team_matmul(self._points[rows], self._points[columns].T, n_threads, out, beta=-1.0)
+
+
 def candidates(vectors: Vectors, n_fitted: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Pair rows with their few nearest: the rows after the fitted ones, or if none, those."""
     (n, p), points = vectors.dense.shape, vectors.dense
     halves = (np.einsum("ij,ij->i", points, points) + vectors.own) / 2
     k, queries = min(_CANDIDATES, n_fitted - (n == n_fitted)), range(n_fitted % n, n)
     if n > n_fitted or n * n * (p + 64) <= _MOST_EXACT_WORK:
-        halves = halves.astype(points.dtype)
-
-        def closeness(rows: slice, columns: slice) -> np.ndarray:
-            return team_matmul(points[rows], points[columns].T, n_threads) - halves[columns]
-
+        closeness = _Closeness(points, halves.astype(points.dtype))
+        matrix = ComputedMatrix(closeness, n_threads, tile_size=_LEAF)
         with outer_team(n_threads):
-            others = largest_in_tiles(
-                closeness, queries, n_fitted, k, n_threads, shape=(_LEAF, _LEAF)
-            )[0]
+            if n == n_fitted:
+                others = largest_per_row(matrix, k)[0]
+            else:
+                others = largest_in_tiles(
+                    matrix.tile, queries, n_fitted, k, n_threads, shape=(_LEAF, _LEAF)
+                )[0]
     else:
         rng = np.random.default_rng(0)
         with blas_threads(1):

@@ -115,7 +115,10 @@ class VectorSource:
         # BLAS's own threads would spin while the OpenMP team scans the tile.
         with outer_team(n_threads):
             for part in row_chunks(out.shape[1], out.shape[0], budget=_ENTRIES_PER_PART):
-                tile = similarities(record, down, across[part], n_threads)
+                if self.factor is None:
+                    tile = similarities(record, down, across[part], n_threads)
+                else:  # in place, so that the whole team maps the new pages
+                    tile = team_matmul(down.dense, across.dense[part].T, n_threads, out[:, part])
                 np.clip(tile, *record.range, out=out[:, part])
         shared, cells = diagonal_cells(rows, columns)
         out[cells] = self.vectors.squares[shared] if record.diagonal is None else record.diagonal
