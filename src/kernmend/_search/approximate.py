@@ -30,7 +30,7 @@ _LISTS_PER_ROOT, _TRAINING_ROWS_PER_LIST, _TRAINING_STEPS = 2, 24, 5
 _QUERIES_PER_LIST = 16
 _SAMPLED_QUERIES = 500
 # Shares of the sample's exact neighbours: to aim at, and to reach in spite of single precision.
-_AIM, _LEAST_RECALL = 0.97, 0.96
+_AIM, _LEAST_RECALL = 0.965, 0.955
 # A search that reads more of the rows than this gains too little on the exact one.
 _MOST_READ = 0.3
 

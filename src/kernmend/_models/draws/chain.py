@@ -16,7 +16,7 @@ from kernmend._models.table import FittedTable
 from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.scaling import Units
 
-_MOST_SWEEPS, _FEWEST_SWEEPS, _CELLS_PER_CHAIN = 5, 2, 300_000
+_MOST_SWEEPS, _FEWEST_SWEEPS, _CELLS_PER_CHAIN = 3, 2, 300_000
 _MOST_JOINT_COLUMNS = 200
 _SKEWED, _FEWEST_LOGGED_VALUES = 1.0, 20
 # In standard deviations. A cell beyond this says no more about the others than one at it.

@@ -83,7 +83,7 @@ def matched(
         return _nearby(mean[:, 0], weights, count, rng)
     points = mean @ np.linalg.eigh(mean[:n].T @ mean[:n])[1][:, -_MOST_DIRECTIONS:]
     points += 1e-7 * rng.standard_normal(points.shape)
-    ranks = np.arange(min(n, 2 * _FEWEST_DONORS)) + 1
+    ranks = np.arange(min(n, _FEWEST_DONORS)) + 1
     near = KDTree(points[:n]).query(points[n:], ranks, eps=0.5)[1]
     return near[
         np.arange(len(near)), np.argmax(weights[near] / rng.exponential(size=near.shape), 1)

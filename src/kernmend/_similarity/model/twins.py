@@ -15,6 +15,7 @@ from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import require_memory
 from kernmend._core.progress import Progress
 from kernmend._core.resources import Resources
+from kernmend._core.tasks import TaskPool
 from kernmend._core.threads import blas_threads, outer_team
 from kernmend._search.neighbours import nearest, similar_groups
 from kernmend._search.ranking import largest_in_tiles, largest_per_row
@@ -211,12 +212,33 @@ def candidates(vectors: Vectors, n_fitted: int, n_threads: int) -> tuple[np.ndar
                     matrix.tile, queries, n_fitted, k, n_threads, shape=(_LEAF, _LEAF)
                 )[0]
     else:
-        rng = np.random.default_rng(0)
-        with blas_threads(1):
-            leaves = [g for _ in range(_TREES) for g in similar_groups(points, _LEAF, rng, 1)]
-            others = nearest(lambda i, j: halves[j] - points[i] @ points[j].T, n, k, leaves)[0]
-    pairs = np.sort([np.repeat(queries, k), others.ravel()], axis=0)
-    return np.divmod(np.unique(pairs[0] * n + pairs[1]), n)
+        others = _nearest_in_leaves(points, halves, k, n_threads)
+    rows, others = np.repeat(queries, k), others.ravel()
+    pairs = np.sort(np.minimum(rows, others) * n + np.maximum(rows, others))
+    return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], n)
+
+
+def _nearest_in_leaves(
+    points: np.ndarray, halves: np.ndarray, k: int, n_threads: int
+) -> np.ndarray:
+    """Twins nearly always share a leaf of some random tree, so they need no index."""
+
+    def distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        tile = (points[rows] @ points[others].T).astype(float, copy=False)
+        return np.subtract(halves[others], tile, out=tile)
+
+    def search(seed: int) -> tuple[np.ndarray, np.ndarray]:
+        leaves = similar_groups(points, _LEAF, np.random.default_rng(seed), 1)
+        return nearest(distances, len(points), k, leaves)
+
+    with blas_threads(1), TaskPool(n_threads) as pool:
+        for seed in range(_TREES):
+            pool.submit(search, seed)
+        others, gaps = (np.hstack(arrays) for arrays in zip(*pool.results(), strict=True))
+    order = others.argsort(axis=1)
+    others, gaps = (np.take_along_axis(each, order, axis=1) for each in (others, gaps))
+    gaps[:, 1:][others[:, 1:] == others[:, :-1]] = np.inf
+    return np.take_along_axis(others, gaps.argsort(axis=1)[:, :k], axis=1)
 
 
 def merged(
