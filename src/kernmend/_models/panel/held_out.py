@@ -61,7 +61,9 @@ def _state_guesses(signals: Signals, j: int, cells: np.ndarray, rows: np.ndarray
     similar = signals.most_related(own[0], len(cells), False) if len(own) else own
     nearest = _nearest_cells(signals, similar, cells, rows)
     winners = (nearest[:, :, None] == nearest[:, None]).sum(axis=2).argmax(axis=1)
-    return np.array([*guesses, nearest[np.arange(len(rows)), winners]])
+    values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    commonest = np.full(len(rows), values[counts.argmax()])
+    return np.array([*guesses, commonest, nearest[np.arange(len(rows)), winners]])
 
 
 def hide_like(holes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -88,8 +90,8 @@ def _nearest_cells(
     signals: Signals, features: np.ndarray, cells: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     """For each of `rows`, return the observed `cells` of the rows that are most like it."""
-    donors = np.flatnonzero(~np.isnan(cells))
-    donors = donors[:: -(-len(donors) // _MOST_DONORS)]
+    # In the order of their groups, tied donors would all come from the first few.
+    donors = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(cells)))[:_MOST_DONORS]
     asked = signals.scores[rows][:, features]
     known, given = ~np.isnan(asked), signals.completed[donors][:, features]
     distances = known @ np.square(given).T - 2 * np.nan_to_num(asked) @ given.T
