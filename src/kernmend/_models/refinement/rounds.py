@@ -100,10 +100,12 @@ def refine(
         if is_last:
             break
     guesses = np.concatenate(list(map(Holdout.guesses, folds, guides)))
-    del fills, tables, linear
+    del fills, tables
     progress.reach(0.55)
-    guide = _completed(data, np.mean(guides, axis=0))
-    last = {"linear": _plain(data, linear_fill(None))}
+    # The guides have not seen the held-out cells, so they move as those move the linear fill.
+    guide, whole = np.mean(guides, axis=0) - np.mean(linear, axis=0), linear_fill(None)
+    guide, last = _completed(data, guide + whole), {"linear": _plain(data, whole)}
+    del guides, linear, whole
     last |= candidates.fills(data, guide, ways, seeds, progress.part(0.45))
     return Refined(blended(weights, _flat(last)), guesses, tuple(ways), weights)
 
