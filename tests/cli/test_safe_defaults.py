@@ -193,12 +193,14 @@ def test_a_temporary_file_is_no_more_open_than_its_target(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="signals")
-def test_sigterm_leaves_no_temporary_file(tmp_path):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_temporary_file(tmp_path, name):
     script = f"""
 import runpy, signal
+signal.signal(signal.{name}, signal.SIG_DFL)  # also under nohup
 with runpy.run_path({sys.modules[replacing.__module__].__file__!r})["replacing"]("a.csv") as path:
     path.write_text("half")
-    signal.raise_signal(signal.SIGTERM)
+    signal.raise_signal(signal.{name})
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path)
-    assert (done.returncode, list(tmp_path.iterdir())) == (-signal.SIGTERM, [])
+    assert (done.returncode, list(tmp_path.iterdir())) == (-getattr(signal, name), [])

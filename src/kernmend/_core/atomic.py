@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -18,7 +20,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
     temporary = target.with_name(f".{secrets.token_hex(4)}-{target.name}")
-    with _unwinding_on_sigterm():
+    with _unwinding_on_signals():
         try:
             temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
             yield temporary
@@ -34,30 +36,30 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Yield a private folder, which is removed however the work ends."""
-    with _unwinding_on_sigterm(), tempfile.TemporaryDirectory(prefix="kernmend-") as folder:
+    with _unwinding_on_signals(), tempfile.TemporaryDirectory(prefix="kernmend-") as folder:
         yield Path(folder)
 
 
 @contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """Let `finally` clauses run before SIGTERM ends the process, unless the program handles it."""
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let `finally` clauses run before a signal ends the process, unless the program handles it."""
     is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
+    caught = [each for each in _ENDING if is_main and signal.getsignal(each) is signal.SIG_DFL]
     received = []
 
     def unwind(number: int, frame: object) -> None:
         received.append(number)
         raise SystemExit(128 + number)
 
-    signal.signal(signal.SIGTERM, unwind)
+    for each in caught:
+        signal.signal(each, unwind)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for each in caught:
+            signal.signal(each, signal.SIG_DFL)
         if received:
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(received[0])
 
 
 def leftovers_of(pattern: str) -> str:
