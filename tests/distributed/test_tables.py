@@ -196,3 +196,9 @@ def test_fills_survive_a_killed_worker(client, tmp_path):
     assert_frame_equal(client.compute(lazy).result(), model.impute(frame), atol=1e-4)
     assert flag.exists()
     client.wait_for_workers(2, timeout=60)
+
+
+def test_the_other_answers_match_a_frames_columns_by_name():
+    model, new = km.fit(mixed(60)), mixed(70)[60:].iloc[:, ::-1]
+    found = model.probabilities("text", dd.from_pandas(new, 2))
+    assert_frame_equal(found, model.probabilities("text", new))

@@ -37,7 +37,7 @@ def with_labels(
 
 
 def unwrapped(X: Any, name: str) -> Any:
-    """Return the labelled table in an AnnData, a LazyFrame or a `Dataset`, or else `X`."""
+    """Return the labelled table in an AnnData, a lazy frame or a `Dataset`, or else `X`."""
     if isinstance(X, str | os.PathLike):
         raise ValueError(
             f"{name} must be a 2-D table, not the name of a file; "
@@ -50,6 +50,8 @@ def unwrapped(X: Any, name: str) -> Any:
         )
     if nw.dependencies.is_polars_lazyframe(X):
         return X.collect()
+    if nw.dependencies.is_dask_dataframe(X):
+        return X.compute()
     if hasattr(type(X), "labelled"):
         return X.labelled()
     if not hasattr(type(X), "obs_names"):
