@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 
 import kernmend as km
 from kernmend._models import sampling
-from kernmend.io import long_text, pieces, source
+from kernmend.io import long_files, long_text, pieces, source
 
 N = 400
 
@@ -23,6 +25,7 @@ def short_limits(monkeypatch, tmp_path):
     monkeypatch.setattr(pieces, "FEWEST_CELLS", 100)
     monkeypatch.setattr(pieces, "_BLOCK_CELLS", 600)
     monkeypatch.setattr(long_text, "_FEWEST_SURVEYED", 30)
+    monkeypatch.setattr(long_files, "_HEAD_BYTES", 2000)
     monkeypatch.setattr(source, "_CHUNK", 1000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
@@ -131,3 +134,65 @@ def test_one_long_series_is_followed_across_blocks(run):
     outcome = run("impute in.csv")
     assert "Used time" in outcome.err
     np.testing.assert_allclose(outcome.frame()["level"], truth[order], atol=0.1)
+
+
+def test_the_size_of_the_blocks_does_not_matter(run, rows, monkeypatch):
+    """Some blocks have no example of a level's spelling."""
+    rows["kind"] = (" " + rows["kind"]).where(rows.index < N // 2)
+    rows.to_csv("in.csv", index=False)
+    in_few = run("impute in.csv").frame(index_col=None)
+    monkeypatch.setattr(pieces, "_BLOCK_CELLS", 250)
+    pd.testing.assert_frame_equal(run("impute in.csv").frame(index_col=None), in_few, atol=0.002)
+    assert set(in_few["kind"]) == {" up", " down"}
+
+
+def test_a_block_without_a_code_keeps_the_columns_type(run, rows):
+    rows["zip"] = np.where(rows.index < N // 2, np.nan, np.where(rows["x"] > 0, 10115, 80331))
+    rows.to_parquet("in.parquet")
+    assert run("impute in.parquet -o out.parquet").status == 0
+    assert pq.read_schema("out.parquet") == pq.read_schema("in.parquet")
+
+
+def test_columns_are_told_apart_as_in_a_short_file(run, rows):
+    """The first counts the rows. Only the last lines show an accent, and that tickets are codes."""
+    rows["ticket"] = [str(k % 90) if k < N - 4 else f"PC {k}" for k in range(N)]
+    rows.loc[N - 1, "kind"] = "caf\xe9"
+    rows.to_csv("in.csv", index_label="k", encoding="cp1252")
+    outcome = run("impute in.csv")
+    assert outcome.frame().loc[N - 1, ["kind", "ticket"]].tolist() == ["caf\xe9", f"PC {N - 1}"]
+    assert "row labels from column 'k'" in outcome.err and "Fitted on a sample" in outcome.err
+
+
+def test_a_key_that_the_fit_never_saw_is_looked_up_in_other_blocks(run):
+    def orders(first, n_customers):
+        who = np.tile(first + np.arange(n_customers), 3)
+        region = np.array(list("abc"), object)[who * 7919 % 101 % 3]
+        return pd.DataFrame({"buyer": [f"c{k}" for k in who], "region": region, "x": who % 2})
+
+    km.fit(orders(0, 40), group=None).save("model.npz")
+    true = orders(40, 200)
+    true.assign(region=true["region"].where(true.index < 200)).to_parquet("in.parquet")
+    filled = run("impute in.parquet --model model.npz").frame(index_col=None)
+    assert filled["region"].tolist() == true["region"].tolist()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="signals and modes")
+def test_copies_are_private_and_guarded_until_the_last_byte_is_out(run, monkeypatch):
+    def copy(*files):
+        seen.append(signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL)
+        seen.extend(not folder.stat().st_mode & 0o077 for folder in Path().glob("kernmend-*"))
+
+    level, seen = np.sin(np.arange(N) / 9).round(4), []
+    frame = pd.DataFrame({"t": 2 * np.arange(N), "level": level})
+    frame.assign(level=frame["level"].where(frame.index % 5 != 2)).to_csv("in.csv", index=False)
+    monkeypatch.setattr("shutil.copyfileobj", copy)
+    assert "Used time" in run("impute in.csv --time t").err
+    assert len(seen) > 1 and all(seen)
+    assert [path.name for path in Path().iterdir()] == ["in.csv"]
+
+
+def test_a_report_counts_all_holes_and_says_that_it_judged_a_sample(run, rows):
+    rows.to_csv("in.csv", index=False)
+    outcome = run("report in.csv")
+    assert outcome.frame()["holes"].tolist() == rows.isna().sum().tolist()
+    assert "Fitted on a sample" in outcome.err

@@ -119,3 +119,24 @@ def test_refusals(run, model, saved, line, words):
     with zipfile.ZipFile("later.npz", "w") as archive, archive.open("kernmend.npy", "w") as file:
         np.save(file, np.frombuffer(head, np.uint8))
     run(line).assert_refused(words)
+
+
+def test_the_summary_calls_none_of_the_models_columns_unused(run, model):
+    assert "not used" not in run("impute new.csv --model model.npz").err
+
+
+def test_a_spreadsheets_serial_number_is_no_month_of_the_year_4536(run, model):
+    Path("new.csv").write_text("id,seen,zip,barks,cm,kilos,kind\nx,45361,,,,29,\n")
+    run("impute new.csv --model model.npz").assert_refused("'45361' is not a date")
+
+
+@pytest.mark.parametrize("index", [["patient"], ["patient", "visit"]])
+def test_a_stored_index_may_hold_the_group(run, index):
+    rng, who = np.random.default_rng(0), np.arange(80) // 4
+    frame = pd.DataFrame({"patient": [f"p{k}" for k in who], "visit": np.arange(80) % 4})
+    frame = frame.assign(cm=rng.normal(170, 9, 20)[who], y=rng.normal(size=80)).set_index(index)
+    frame.assign(cm=frame["cm"].mask(np.arange(80) % 7 == 0)).to_parquet("in.parquet")
+    assert run("fit in.parquet -o model.npz").status == 0
+    for flags in ("", "--model model.npz"):
+        assert "Used group 'patient'" in run(f"impute in.parquet -o out.parquet {flags}").err
+        pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), frame)

@@ -65,6 +65,7 @@ def _run(arguments: dict[str, Any], console: Console) -> int:
         for category in (ConvergenceWarning, DataWarning):
             warnings.simplefilter("default", category)
         command(arguments, console)
+    console.release()
     if sys.stdout is not None:
         sys.stdout.flush()
     return NOT_CONVERGED if ConvergenceWarning in categories else DONE

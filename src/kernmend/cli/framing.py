@@ -63,7 +63,7 @@ def find_label(wanted: str, labels: Any) -> Any:
     """Find a column by its name; in a file without names, by its position from 1."""
     names = [str(name + 1) if isinstance(name, int) else name for name in labels]
     if wanted.isdecimal() and wanted not in names:
-        raise ValueError(f"there is no column {wanted} to fill; the columns are {listing(names)}")
+        raise ValueError(f"there is no column {wanted}; the columns are {listing(names)}")
     return labels[find_column(wanted, names)]
 
 
@@ -157,7 +157,9 @@ def _text_like(column: Column, held: ColumnType, cells: TextColumn, table: Datas
         return ColumnType("category", tuple(word for word in words if word not in levels))
     seen = without_holes(pd.Series(cells.text(), dtype="string"), words).dropna()
     stated, first = table.hints.date_format, seen.iloc[0] if len(seen) else ""
-    forms = [stated] if stated else [f for f in reversed(DIGIT_DATES) if parse_date(first, f)]
-    form = forms[0] if forms else ISO
+    number = int(first) if first.isdecimal() else 0
+    form = stated or next(
+        (f for f, (low, high) in DIGIT_DATES.items() if low <= number <= high), ISO
+    )
     example = first if parse_date(first, form) else str(column.example).removesuffix(" 00:00:00")
     return replace(held, kind="date", missing_words=words, date_format=form, example=example)

@@ -123,7 +123,7 @@ def _filled_blocks(
         return filled
 
     with progress_bar("filling", job.options["progress"]) as progress, job.naming_file():
-        yield from long.filled(model, fill_block)
+        yield from long.filled(model, fill_block, job.scratch_folder)
 
 
 def _write(job: Job, table: Dataset, outputs: Iterator[Output]) -> None:

@@ -74,7 +74,7 @@ class Job:
         path = path or self._file or "-"
         reading = replace(self.reading, allow_text_only=with_text, like=like)
         with self.naming_file(path):
-            source = as_source(path, self._scratch_folder if may_sample else None)
+            source = as_source(path, self.scratch_folder if may_sample else None)
             self.long_file = file = open_long(source, reading) if may_sample else None
             if file is None:
                 table = read_source(source, reading)
@@ -85,12 +85,14 @@ class Job:
                 )
             if with_text:
                 self.types = table.column_types()
-                table.notes += _describe_types(table, self.types)
+                if like is None:  # or a model decides
+                    table.notes += _describe_types(table, self.types)
         if sparse.issparse(table.values):
             table.implicit = self.options.setdefault("implicit", table.implicit)
         return self._described(path, table, self._keeps_all_of(table), self.n_rows(table))
 
-    def _scratch_folder(self) -> Path:
+    def scratch_folder(self) -> Path:
+        """Return a private folder. It guards against signals, so it must outlast the writing."""
         return self.console.cleanup.enter_context(scratch_folder())
 
     def n_rows(self, table: Dataset) -> int:

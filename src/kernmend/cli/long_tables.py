@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 import kernmend as km
-from kernmend._core.atomic import scratch_folder
 from kernmend._models.panel.keys import Key, index_keys
 from kernmend._models.panel.search import find_structure, is_auto, is_owner_name
-from kernmend._models.sampling import sampled_groups
+from kernmend._models.sampling import for_pieces, keys_in_use, sampled_groups
 from kernmend._tables.kinds import TypedTable, as_typed_table
 from kernmend.cli.framing import Framing
 from kernmend.io import Dataset
@@ -51,22 +50,23 @@ class LongTable:
             spans = np.column_stack([first, last])[last > first] + starts[:-1, None][last > first]
             rows = np.concatenate([order[start:stop] for start, stop in spans])
             table, rows = self.file.sample(rows, self.sample)
-            if (model := fit(self.framing.frame(table, rows)))._fitted.panel is not None:
+            model = fit(self.framing.frame(table, rows))
+            if keys_in_use(model._fitted) is not None:
                 return model
         return fit(frame)
 
     def filled(
-        self, model: km.TableModel, fill: Fill
+        self, model: km.TableModel, fill: Fill, scratch: Callable[[], Path]
     ) -> Iterator[tuple[Dataset, pd.DataFrame, pd.DataFrame]]:
         """Yield each block, its frame, and what `fill` makes of those rows."""
-        if (panel := model._fitted.dense.panel) is None:
+        fitted = model._fitted = for_pieces(model._fitted.dense)
+        if (keys := keys_in_use(fitted)) is None:
             yield from ((block, frame, fill(frame)) for block, frame in self.frames())
             return
-        with scratch_folder() as folder:
-            order = self._order((panel.groups.keys, panel.time), model._fitted.dense.typed)
-            self._fill_in_order(*order, fill, folder)
-            for k, (block, frame) in enumerate(self.frames()):
-                yield block, frame, _collected(folder / f"block{k}")
+        order = self._order((keys, fitted.panel.time if fitted.panel else None), fitted.typed)
+        self._fill_in_order(*order, fill, folder := scratch())
+        for k, (block, frame) in enumerate(self.frames()):
+            yield block, frame, _collected(folder / f"block{k}")
 
     def _fill_in_order(
         self, order: np.ndarray, starts: np.ndarray, fill: Fill, folder: Path
@@ -103,8 +103,10 @@ class LongTable:
         keys = [*index_keys(typed), *(Key(j, c.name) for j, c in enumerate(typed.columns))]
         owners = tuple(key for key in keys if is_auto(group) and is_owner_name(key.name))
         owned = owners[:1], best.time if best else None
-        if owners and _has_repeats(self._order(owned, typed)[1]):
-            return owned
+        if owners:  # Even a thin sample has two rows of some owner, unless most have only one.
+            labels, codes = owners[0].labels(typed)
+            if len(labels) < (codes >= 0).sum() and _has_repeats(self._order(owned, typed)[1]):
+                return owned
         return ((), best.time) if best else None
 
     def _order(self, keys: Keys, like: TypedTable) -> tuple[np.ndarray, np.ndarray]:

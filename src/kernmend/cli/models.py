@@ -27,7 +27,7 @@ def fit(arguments: dict[str, Any], console: Console) -> None:
     if Path(arguments.get("output", "")).suffix.lower() != ".npz":
         raise ValueError("name the model's file, which ends in .npz, as in -o model.npz")
     job = Job(arguments, console)
-    model = _fitted(job)
+    model, _ = _fitted(job)
     model.save(job.output)
     describe(model, console)
     console.say(
@@ -40,9 +40,12 @@ def report(arguments: dict[str, Any], console: Console) -> None:
     if "model" in arguments and arguments["file"] is not None:
         raise ValueError("report takes a FILE or --model, not both")
     job = Job(arguments, console, reads_file="model" not in arguments)
-    model = load_model(job) if "model" in arguments else _fitted(job)
+    model, long = (load_model(job), None) if "model" in arguments else _fitted(job)
     fitted = model._fitted.dense
     found, labels = report_columns(fitted), fitted.typed.labels
+    if long is not None:
+        with job.naming_file():
+            found["holes"] = sum(frame.isna().to_numpy().sum(axis=0) for _, frame in long.frames())
     labels = range(len(found["kind"])) if labels is None else labels
     names = [str(label + 1 if isinstance(label, int) else label) for label in labels]
     parts = [pd.Series(names), *map(_as_part, found.values())]
@@ -58,10 +61,10 @@ def _as_part(cells: Any) -> Part:
     return pd.Series(cells) if isinstance(cells, list) else np.asarray(cells)[:, None]
 
 
-def _fitted(job: Job) -> km.TableModel:
+def _fitted(job: Job) -> tuple[km.TableModel, LongTable | None]:
     table, framing = read_to_fit(job, may_sample=True)
     long = LongTable(job.long_file, table, framing) if job.long_file else None
-    return fit_model(job, table, framing, framing.frame(table, job.sampled_rows), long)
+    return fit_model(job, table, framing, framing.frame(table, job.sampled_rows), long), long
 
 
 def fit_model(

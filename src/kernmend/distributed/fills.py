@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from uuid import uuid4
@@ -14,7 +13,7 @@ from dask.delayed import Delayed
 from kernmend._core.resources import Resources
 from kernmend._core.types import MemoryLimit
 from kernmend._models.panel.keys import Key
-from kernmend._models.sampling import sample_size
+from kernmend._models.sampling import for_pieces, keys_in_use, sample_size
 from kernmend._models.table import FittedTable
 from kernmend._tables.containers import is_pandas
 from kernmend._tables.kinds import TypedTable, as_typed_table
@@ -34,9 +33,6 @@ from kernmend.distributed.sample import Sample
 # The fills of some rows, or of the fitted ones for None, and their deviations if they are wanted.
 Tables = tuple[Any, ...]
 Fill = Callable[[FittedTable, TypedTable | None], Tables]
-
-# The fit has seen the levels of so small a category, and needs no other rows to look them up in.
-_MOST_LEVELS = 20
 
 
 def lazy_fills(
@@ -62,7 +58,7 @@ def lazy_fills(
         fitted.fit_for_new_rows(with_std)
         # As a part of the graph, it reaches each worker once and outlives any of them.
         model = _in_graph(_Model.of(fitted, fill, check_input, memory_limit))
-        if _keys_in_use(fitted) is None:
+        if keys_in_use(fitted) is None:
             filled = [delayed(_filled)(part, model, i) for i, part in enumerate(parts)]
         else:
             filled = _filled_by_group(parts, model)
@@ -88,9 +84,7 @@ class _Model:
     def of(
         cls, fitted: FittedTable, fill: Fill, check_input: bool, memory_limit: MemoryLimit | None
     ) -> "_Model":
-        parts = dict(fitted.parts)
-        if _keys_in_use(fitted) is None and parts.get("rules"):
-            parts["rules"] = replace(parts["rules"], learns_from_new_rows=False)
+        parts = dict(for_pieces(fitted).parts)
         core = fitted.typed, fitted.options, fitted.resources.seed, memory_limit, parts
         return cls(pickle.dumps((core, fill, check_input)))
 
@@ -112,7 +106,7 @@ class _Model:
 
     @cached_property
     def keys(self) -> tuple[Key, ...]:
-        return _keys_in_use(self.fitted) or ()
+        return keys_in_use(self.fitted) or ()
 
     @cached_property
     def _fitted_hashes(self) -> np.ndarray:
@@ -134,19 +128,6 @@ class _Model:
 def _filled(part: Any, model: _Model, number: int) -> Tables | None:
     with in_partition(number):
         return model.fill(model.read(part)) if len(part) else None
-
-
-def _keys_in_use(fitted: FittedTable) -> tuple[Key, ...] | None:
-    """Return the keys of the groups whose rows fill each other. A time alone needs none."""
-    if fitted.panel is not None:
-        return fitted.panel.groups.keys
-    if not (rules := fitted.rules) or not rules.lookups:
-        return None
-    typed, rule = fitted.typed, max(rules.lookups, key=lambda each: len(each.keys))
-    if rule.source >= len(typed.used):
-        return rules.identifiers[rule.source - len(typed.used)].keys
-    key = Key(typed.positions[rule.source], typed.used[rule.source].name)
-    return (key,) if len(rule.keys) > _MOST_LEVELS else None
 
 
 def _filled_by_group(parts: list[Delayed], model: Delayed) -> list[Delayed]:

@@ -6,9 +6,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from kernmend.io.cells import Cells
 from kernmend.io.dataset import Dataset
-from kernmend.io.fills import examples_of, with_fills, with_type
+from kernmend.io.fills import Examples, examples_of, with_fills, with_type
 from kernmend.io.numbers import are_whole
 from kernmend.io.output import Output, output_like, table_output
 from kernmend.io.plain_fills import ALL_DECIMALS, NOT_PLAIN, plain_decimals, with_plain_fills
@@ -29,7 +28,8 @@ class Filling:
         frame: pd.DataFrame,
         decimals: int | None = 0,
     ) -> None:
-        self._table, self._types, self._holes = table, dict(types), frame.isna().to_numpy()
+        self._table, self._types, self._frame = table, dict(types), frame
+        self._has_holes = frame.isna().to_numpy().any(axis=0)
         self._decimals = {
             j: None if decimals is None or held.decimals is None else max(decimals, held.decimals)
             for j, held in types.items()
@@ -61,7 +61,7 @@ class Filling:
         for k, (j, held) in enumerate(types.items()):
             if j in plain:
                 continue
-            if self._holes[:, k].any() or before.iloc[:, k].hasnans:
+            if self._has_holes[k] or before.iloc[:, k].hasnans:
                 held = replace(held, decimals=self._decimals[j])
                 old, new = before.iloc[:, k], after.iloc[:, k]
                 examples = self._examples(j, k, ".,"[j in commas])
@@ -71,11 +71,11 @@ class Filling:
             return table_output(table, np.column_stack([np.asarray(c.typed) for c in columns]))
         return replace(output_like(table, columns), original=table.original)
 
-    def _find_examples(self, j: int, k: int, decimal_mark: str) -> Cells:
+    def _find_examples(self, j: int, k: int, decimal_mark: str) -> Examples:
         assert self._table.original is not None
         numbers = self._table.values[:, self._data[j]] if j in self._data else None
         cells = replace(self._table.original.columns[j], numbers=numbers)
-        return examples_of(cells, np.flatnonzero(~self._holes[:, k]), decimal_mark)
+        return examples_of(cells, self._types[j], self._frame.iloc[:, k], decimal_mark)
 
     def _find_plain(self) -> dict[int, tuple[int, int]]:
         """Return the fewest and the most decimals of a fill, for the columns of plain numbers."""

@@ -6,7 +6,7 @@ Only holes change. Each function takes one column of one batch of rows.
 import re
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,15 @@ _SIGNS = str.maketrans("", "", "+-()\N{MINUS SIGN}\N{EN DASH}")
 _TYPES = {"boolean": pa.bool_(), "real": pa.float64()}
 
 
+class Examples(NamedTuple):
+    """Some `cells` of a column. `values` are theirs in a frame; a made-up cell has none."""
+
+    cells: Cells
+    values: pd.Series
+
+
 def with_fills(
-    cells: Cells, held: ColumnType, before: pd.Series, after: pd.Series, examples: Cells
+    cells: Cells, held: ColumnType, before: pd.Series, after: pd.Series, shown: Examples
 ) -> Cells:
     """Return the cells with those replaced that are missing `before` and not `after`."""
     is_hole = before.isna().to_numpy()
@@ -35,11 +42,11 @@ def with_fills(
         cells = replace(cells, typed=cells.typed.cast(pa.float64()))
     if not rows.size:
         return cells
-    fills, seen = after.iloc[rows], np.flatnonzero(~is_hole)
-    cells = cells if seen.size else _fillable(cells, fills)
-    examples = replace(examples, typed=_retyped(examples, cells))
-    if held.kind in ("code", "category") or isinstance(before.dtype, pd.CategoricalDtype):
-        return cells.replaced(rows, _levels(fills, cells, before.iloc[seen], seen))
+    fills = after.iloc[rows]
+    cells = cells if len(shown.values) else _fillable(cells, fills)
+    examples = replace(shown.cells, typed=_retyped(shown.cells, cells))
+    if _has_levels(held, before):
+        return cells.replaced(rows, _levels(fills, examples, shown.values.tolist()))
     if cells.numbers is None:
         return cells.replaced(rows, _times(fills, held, examples))
     if held.kind == "date":
@@ -47,18 +54,26 @@ def with_fills(
     return cells.replaced(rows, _numbers(fills.to_numpy(float), held, examples))
 
 
-def examples_of(cells: Cells, seen: np.ndarray, decimal_mark: str) -> Cells:
-    """Return a few of the cells `seen`: of numbers, from all their range, or else a made-up one."""
-    if cells.numbers is None:
-        return cells.take(seen[:_SAMPLE])
-    if seen.size:
+def examples_of(cells: Cells, held: ColumnType, values: pd.Series, decimal_mark: str) -> Examples:
+    """Return a cell of each level, or a few others: numbers from all their range, or made up."""
+    seen = np.flatnonzero(values.notna())
+    if _has_levels(held, values):
+        picks = seen[~values.iloc[seen].duplicated().to_numpy()]
+    elif cells.numbers is None:
+        picks = seen[:_SAMPLE]
+    elif seen.size:
         picks = seen[np.unique(cells.numbers[seen], return_index=True)[1]]
-        return cells.take(
-            picks[np.linspace(0, len(picks) - 1, min(_SAMPLE, len(picks)), dtype=int)]
-        )
-    text = None if cells.text is None else pa.array([f"1{decimal_mark}"], TEXT)
-    sheet = None if cells.sheet is None else np.fromiter([(1, None)], object)
-    return replace(cells.take(slice(1)), text=text, numbers=np.ones(1), sheet=sheet)
+        picks = picks[np.linspace(0, len(picks) - 1, min(_SAMPLE, len(picks)), dtype=int)]
+    else:
+        text = None if cells.text is None else pa.array([f"1{decimal_mark}"], TEXT)
+        sheet = None if cells.sheet is None else np.fromiter([(1, None)], object)
+        made_up = replace(cells.take(slice(1)), text=text, numbers=np.ones(1), sheet=sheet)
+        return Examples(made_up, values.iloc[:0])
+    return Examples(cells.take(picks), values.iloc[picks])
+
+
+def _has_levels(held: ColumnType, values: pd.Series) -> bool:
+    return held.kind in ("code", "category") or isinstance(values.dtype, pd.CategoricalDtype)
 
 
 def _retyped(examples: Cells, cells: Cells) -> pa.Array | None:
@@ -78,11 +93,9 @@ def _fillable(cells: Cells, fills: pd.Series) -> Cells:
     return replace(cells, typed=pa.nulls(len(cells), wanted.type)) if is_loose else cells
 
 
-def _levels(fills: pd.Series, cells: Cells, levels: pd.Series, seen: np.ndarray) -> Cells:
-    """Return for each fill a copy of a cell. A level that none has is spelled anew."""
-    is_first = ~levels.duplicated().to_numpy()
-    known, copies = levels[is_first].tolist(), cells.take(seen[is_first])
-    if unseen := [*set(fills.tolist()) - set(known)]:
+def _levels(fills: pd.Series, cells: Cells, known: list[Any]) -> Cells:
+    """Return for each fill a copy of a cell. A level that is not `known` is spelled anew."""
+    if unseen := sorted(set(fills.tolist()) - set(known), key=str):
         text, typed = [*map(str, unseen)], None
         if cells.typed is not None:
             stored = getattr(cells.typed.type, "value_type", cells.typed.type)
@@ -91,8 +104,8 @@ def _levels(fills: pd.Series, cells: Cells, levels: pd.Series, seen: np.ndarray)
                 typed = typed.dictionary_encode().cast(cells.typed.type)
         numbers = None if cells.numbers is None else np.array(unseen, cells.numbers.dtype)
         sheet = np.fromiter(((level, None) for level in unseen), object)
-        copies = copies.followed_by(Cells(pa.array(text, TEXT), typed, numbers, sheet))
-    return copies.take(pd.Index(known + unseen).get_indexer(fills.tolist()))
+        cells = cells.followed_by(Cells(pa.array(text, TEXT), typed, numbers, sheet))
+    return cells.take(pd.Index(known + unseen).get_indexer(fills.tolist()))
 
 
 def _is_stepped(stored: pa.DataType) -> bool:

@@ -1,6 +1,7 @@
 """Tell whether a file is long, and open it in blocks if it is."""
 
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from kernmend.io import pieces
@@ -15,6 +16,7 @@ from kernmend.io.parquet_tables import parquet_shape
 from kernmend.io.source import Source, format_of, unpacked
 
 _HEAD_BYTES, _HEAD_ROWS = 1 << 23, 200
+_NOT_ASCII = bytes(range(128, 256))
 
 
 def open_long(source: Source, options: ReadOptions) -> pieces.LongFile | None:
@@ -43,8 +45,13 @@ def open_long(source: Source, options: ReadOptions) -> pieces.LongFile | None:
             lines = lines_in(utf8, dialect.skipped)
             rows.extend(islice(split_rows(lines, dialect.delimiter), _HEAD_ROWS))
         width = max((len(cells_of(row, dialect.delimiter)) for row in rows), default=1)
-        while n_lines <= pieces.most_rows_held(width):
-            if not (more := stream.read(_HEAD_BYTES)):
-                return None
+        is_known = bool(options.encoding) or encoding != "utf_8" or not head.isascii()
+        most = pieces.most_rows_held(width)
+        for more in iter(partial(stream.read, _HEAD_BYTES), b""):
             n_lines += more.count(ending)
-    return LongText(source, options, dialect, width, notes)
+            if not (is_known or more.isascii()):  # Only an accent shows the encoding.
+                encoding, is_known = find_encoding(more.rstrip(_NOT_ASCII), notes), True
+            if is_known and n_lines > most:
+                break
+    dialect = dialect._replace(encoding=encoding)
+    return LongText(source, options, dialect, width, notes) if n_lines > most else None

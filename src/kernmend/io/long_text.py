@@ -41,7 +41,7 @@ class LongText(LongFile):
         self._head = layout = find_layout(grid, head_options, False, notes)
         self._width, self._length = grid.kinds.shape[1], int(grid.lengths[layout.rows].max())
         self._header = None if layout.header is None else int(grid.lines[layout.header])
-        self._shapes = self._shapes[:1].repeat(len(layout.columns))
+        self._shapes, self._n_words = np.zeros((2, len(layout.columns)), np.uint64)
         self._survey(grid, layout)
         n_early = len(self._asides)
         for rows, is_last in pieces:

@@ -34,6 +34,7 @@ _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
 _EXPONENT = r"(?:e[+-]?\d+)?"
 _PLAIN = rf"^[+-]?(?:\d+\.?\d*|\.\d+){_EXPONENT}$"
 _TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_MAY_BE_NUMBER = "^[^a-df-z:/]*$|inf|^true$|^false$"  # One pattern spares most words the others.
 _RESPELLINGS = (
     ("[\N{MINUS SIGN}\N{EN DASH}]", "-"),
     (rf"^([-(]?)[{SYMBOLS}] ?([-\d.,].*)$", r"\1\2"),
@@ -84,6 +85,8 @@ def parse_cells(
         plain &= matches(cells, _PLAIN)
         kinds[plain], values[plain] = _parse_plain(cells.filter(plain))
     others = kinds == Kind.WORD
+    if others.any():
+        others[others] = matches(cells.filter(others), _MAY_BE_NUMBER)
     if others.any():
         kinds[others], values[others] = _parse_others(cells.filter(others))
 

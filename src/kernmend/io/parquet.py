@@ -62,7 +62,7 @@ def as_dataset(
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     has_numbers = [is_numeric(column.type) for column in table.columns]
     stated = stated_roles(names, options, has_numbers)
-    roles = dict.fromkeys(range(n_index), False) | stated
+    roles = _index_roles(table, names, n_index, options) | stated
     if options.columns:  # A pattern such as * leaves the index be.
         roles |= {j: names[j] in options.number_columns for j in range(n_index)}
     given = roles_like(names, options) | roles
@@ -76,7 +76,12 @@ def as_dataset(
         role = given.get(j, True if is_bare_matrix else None)
         numbers = None if role is False else _as_numbers(name, column, role, options, rows)
         may_label = role is None and numbers is not None and (j == 0 or not square)
-        if numbers is None or (may_label and _holds_labels(name, column.type, numbers, j == 0)):
+        if numbers is None or (
+            may_label
+            and (
+                _is_spoilt(column.type, numbers) or numbers_are_labels(name, numbers, j == 0, rows)
+            )
+        ):
             with damaged_as_error("a Parquet file"):
                 cells, typed = _as_series(column), column.combine_chunks()
             if j in given and j not in roles and column.null_count == len(column):
@@ -121,11 +126,24 @@ def as_dataset(
     )
 
 
-def _holds_labels(name: str, stored: pa.DataType, numbers: np.ndarray, is_first: bool) -> bool:
+def _is_spoilt(stored: pa.DataType, numbers: np.ndarray) -> bool:
     """Whole numbers that a float would spoil are codes, as in text."""
     is_exact = pa.types.is_integer(stored) or (pa.types.is_decimal(stored) and stored.scale <= 0)
-    is_code = is_exact and (np.abs(numbers) >= EXACT_INTEGERS).any()
-    return bool(is_code) or numbers_are_labels(name, numbers, is_first)
+    return bool(is_exact and (np.abs(numbers) >= EXACT_INTEGERS).any())
+
+
+def _index_roles(
+    table: pa.Table, names: list[str], n_index: int, options: ReadOptions
+) -> dict[int, bool]:
+    """An index is no data. In a frame, a named level that repeats may be a group or a time."""
+    known = roles_like(names, options)
+
+    def is_key(j: int) -> bool:
+        return n_index > 1 or known.get(j) or not _as_series(table.column(j)).is_unique
+
+    return {
+        j: False for j in range(n_index) if not (options.allow_text_only and names[j] and is_key(j))
+    }
 
 
 def _with_index_first(

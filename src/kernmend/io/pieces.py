@@ -11,10 +11,11 @@ import numpy as np
 
 from kernmend._models import sampling
 from kernmend.io.dataset import Dataset
-from kernmend.io.numbers import EXACT_INTEGERS
+from kernmend.io.numbers import EXACT_INTEGERS, Kind
 
 FEWEST_CELLS = 1 << 23  # of a long file
 _BLOCK_CELLS = 1 << 20
+_FIRST_WORDS = 10  # of a column, as one or two among numbers would pass for slips
 
 
 def most_rows_held(n_columns: int) -> int:
@@ -29,7 +30,7 @@ class LongFile(ABC):
 
     def __init__(self, n_columns: int) -> None:
         self.n_columns, self.height = n_columns, max(_BLOCK_CELLS // n_columns, 1)
-        self._shapes = np.zeros(n_columns, np.uint64)
+        self._shapes, self._n_words = np.zeros((2, n_columns), np.uint64)
         self._witnesses: set[int] = set()
 
     def sample(self, rows: np.ndarray, like: Dataset | None = None) -> tuple[Dataset, np.ndarray]:
@@ -55,3 +56,8 @@ class LongFile(ABC):
             each, firsts = np.unique(shapes[:, j], return_index=True)
             self._witnesses.update((start + firsts[(self._shapes[j] >> each) % 2 == 0]).tolist())
         self._shapes |= found
+        is_word = kinds == Kind.WORD
+        for j in np.flatnonzero(is_word.any(axis=0) & (self._n_words < _FIRST_WORDS)):
+            firsts = np.flatnonzero(is_word[:, j])[:_FIRST_WORDS]
+            self._witnesses.update((start + firsts).tolist())
+            self._n_words[j] += np.uint64(len(firsts))

@@ -130,8 +130,13 @@ def stated_missing_words(options: ReadOptions) -> tuple[str, ...]:
     return tuple(word.strip().lower() for word in options.missing)
 
 
-def numbers_are_labels(name: str | None, numbers: NDArray[np.float64], is_first: bool) -> bool:
-    """Whether a column of numbers identifies or dates the rows. `name` is None without a header."""
+def numbers_are_labels(
+    name: str | None, numbers: NDArray[np.float64], is_first: bool, lines: np.ndarray
+) -> bool:
+    """Whether a column of numbers identifies or dates the rows. `name` is None without a header.
+
+    The `lines` of a sample say how far a count has come.
+    """
     if name and _DATE_NAME.fullmatch(name[:100]):
         return True  # serial numbers from a spreadsheet, or 20240131
     if not (is_first or (name and is_label_name(name))):
@@ -143,7 +148,8 @@ def numbers_are_labels(name: str | None, numbers: NDArray[np.float64], is_first:
         return True
     if name is not None and is_label_name(name):
         return len(np.unique(known)) == len(known) >= len(numbers) - 1  # One ID may be "NA".
-    return len(numbers) >= _LONG_COUNT and bool((numbers[1:] == numbers[:-1] + 1).all())
+    counts_up = any((numbers[1:] == numbers[:-1] + step).all() for step in (1, np.diff(lines)))
+    return len(numbers) >= _LONG_COUNT and counts_up
 
 
 def words_are_strays(

@@ -195,8 +195,9 @@ def _find_data_columns(table: _Cells, square: bool) -> NDArray[np.bool_]:
         is_data[j] = (square and n_columns == n_rows) or words_are_strays(table.heading(j), *cells)
     if not square:
         is_data &= ~_find_codes(table) & ~_find_lists(table, is_data & has_words)
+        lines = table.grid.lines[table.layout.rows]
         for j in np.flatnonzero(is_data & ~has_words).tolist() if n_columns > 1 else ():
-            is_data[j] = not numbers_are_labels(table.heading(j), table.values[:, j], j == 0)
+            is_data[j] = not numbers_are_labels(table.heading(j), table.values[:, j], j == 0, lines)
     elif n_columns == n_rows + 1 and is_data.all():
         is_data[0] = not _first_column_labels_matrix(table)
     return np.asarray(is_data)

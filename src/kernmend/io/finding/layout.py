@@ -87,7 +87,7 @@ def further_rows(
         is_outside = np.delete(grid.kinds[rows] != Kind.EMPTY, head.columns, axis=1).any(axis=1)
         if is_outside.any():
             line = grid.name_line(rows[is_outside.argmax()])
-            raise ValueError(f"{line} has a cell in a column without a name that was empty so far")
+            raise ValueError(f"{line} has a cell in a column that was empty so far; give it a name")
     if options.keep_empty_rows:
         rows = np.union1d(rows, np.flatnonzero((is_empty & (grid.lengths > 1))[:end]))
     return replace(head, rows=rows, header=None, end=end)
