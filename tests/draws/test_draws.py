@@ -10,6 +10,7 @@ from table_cases import hide, low_rank
 import kernmend as km
 import workloads
 from kernmend.sklearn import MultiscaleImputer
+from workloads.panels import drifting
 
 
 def masked(frame, share=0.2, columns=None):
@@ -124,6 +125,49 @@ def test_groups_and_time_narrow_the_draws():
         first, second = (table["y"] for table in model.multiple_impute(2, new))
         assert 0 < np.abs(first - second).max() < 1.5
         assert np.abs(first - walks.ravel()[rows]).max() < 1.5
+
+
+def test_a_slope_within_groups_is_kept():
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(300), 5)
+    x = rng.standard_normal(300)[who] + rng.standard_normal(1500)
+    y = 2 * rng.standard_normal(300)[who] + x + rng.standard_normal(1500)
+    full = pd.DataFrame({"patient_id": who, "x": x, "y": y})
+
+    def slope(table):
+        within = table - table.groupby("patient_id").transform("mean")
+        return np.polyfit(within["x"], within["y"], 1)[0]
+
+    draws = km.multiple_impute(masked(full, 0.3), 4)
+    assert abs(np.mean([slope(table) for table in draws]) - slope(full)) < 0.08
+
+
+def test_an_arm_keeps_its_trend_when_patients_drop_out():
+    rng, arm = np.random.default_rng(0), np.arange(400) % 2
+    y = rng.standard_normal((400, 1)) + 0.5 * rng.standard_normal((400, 4))
+    y += arm[:, None] * np.arange(4) / 3
+    y[y[:, 1] < 0, 2:] = np.nan
+    who, visit = np.divmod(np.arange(1600), 4)
+    X = pd.DataFrame({"patient_id": who, "visit": visit, "arm": arm[who], "y": y.ravel()})
+    last = np.mean([table["y"][visit == 3] for table in km.multiple_impute(X, 4)], axis=0)
+    change = last - y[:, 0]
+    assert abs(change[arm == 1].mean() - change[arm == 0].mean() - 1) < 0.2
+
+
+def test_draws_of_a_panel_stay_on_a_grid_and_serve_rows_without_keys():
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(30), 6)
+    stars = (rng.uniform(1, 5, 30)[who] + 0.4 * rng.standard_normal(180)).round().clip(1, 5)
+    X = masked(pd.DataFrame({"user": [f"u{k}" for k in who], "stars": stars}))
+    model = km.fit(X)
+    for new in (None, X[:6].assign(user=None), X[:6].assign(user="unseen", stars=np.nan)):
+        assert model.multiple_impute(1, new)[0]["stars"].isin([1, 2, 3, 4, 5]).all()
+
+
+def test_draws_of_a_panel_keep_the_share_of_zeros():
+    full = drifting(20, 20, 1)
+    full["x0"] = (full["x0"] - full["x0"].median()).clip(0)
+    X = masked(full, 0.3, ["x0"])
+    (table,) = km.multiple_impute(X, 1)
+    assert np.mean(((table["x0"] == 0) == (full["x0"] == 0))[X["x0"].isna()]) > 0.88
 
 
 def test_low_holes_are_drawn_low():

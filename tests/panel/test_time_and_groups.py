@@ -9,6 +9,7 @@ import kernmend as km
 from kernmend._core.resources import Resources
 from kernmend._models.panel.fitting import fit_panel
 from kernmend._models.panel.held_out import hide_like
+from kernmend._models.panel.search import find_structure
 from kernmend._tables.kinds import as_typed_table
 from kernmend.cli.entry import main
 from kernmend.sklearn import MultiscaleImputer
@@ -206,6 +207,45 @@ def test_unrelated_rows_make_no_panel():
     assert panel_of(pd.DataFrame(np.sort(rng.standard_normal((160, 3)), axis=0))) is None
 
 
+def test_a_group_must_beat_the_commonest_level():
+    """Similar rows guess a noisy category badly, so even a useless group's vote beats them."""
+    rng = np.random.default_rng(0)
+    age, z = rng.integers(20, 50, 2500), rng.standard_normal(2500)
+    table = pd.DataFrame({"age": age, "z": z, "y": 0.05 * age + rng.standard_normal(2500)})
+    for name in "pqrs":
+        is_rare = rng.random(2500) < 0.3 + 0.06 * z.clip(-1, 1)
+        table[name] = pd.Series(np.where(is_rare, "b", "a")).mask(rng.random(2500) < 0.2)
+    typed = as_typed_table(table)
+    assert find_structure(typed, "auto", "auto", False) is not None
+    assert panel_of(table) is None
+
+
+def visits():
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(40), 4)
+    seen = pd.Timestamp("2021") + pd.to_timedelta(rng.integers(900, size=160), "D")
+    full = pd.DataFrame({"mrn": [f"P{k}" for k in who], "who": [f"Ann {k}" for k in who]})
+    full = full.assign(seen=seen, out=seen + pd.to_timedelta(rng.integers(1, 8, 160), "D"))
+    return full.assign(
+        cm=rng.normal(170, 9, 40).round()[who], kg=rng.normal(75, 14, 40)[who] + rng.random(160)
+    )
+
+
+def test_a_discharge_stays_near_its_admission():
+    table = visits()
+    table.loc[::5, "out"] = pd.NaT
+    for filled in (km.impute(table), *km.multiple_impute(table, 1)):
+        assert (filled.out - filled.seen).dt.days.between(0, 20).all()
+
+
+def test_a_patient_who_was_never_measured_has_one_height_and_no_other_name():
+    table = visits()
+    table.loc[:3, ["cm", "who"]] = None
+    for filled in (km.impute(table), *km.multiple_impute(table, 1)):
+        assert filled.cm[:4].nunique(dropna=False) == 1
+        assert 140 < filled.cm[0] < 200
+        assert filled.who[:4].isna().all()
+
+
 def test_held_out_cells_come_in_runs_like_the_gaps():
     holes = np.zeros((1000, 2), bool)
     holes[100:110] = True
@@ -214,14 +254,14 @@ def test_held_out_cells_come_in_runs_like_the_gaps():
     assert hidden[:, 0].sum() / np.sum(np.diff(hidden[:, 0].astype(int)) == 1) > 8
 
 
-def test_draws_vary_as_the_fills_err_and_together_within_a_gap():
+def test_draws_vary_as_the_series_does_and_together_within_a_gap():
     table = FULL.copy()
     table.loc[5:10, MEASURED] = np.nan
-    model, rng = panel_of(table), np.random.default_rng(0)
-    mean, variance = (x[7, 2] for x in model.predict())
-    draws = np.array([model.draw(rng)[7:9, 2] for _ in range(60)])
-    assert abs(draws[:, 0].mean() - mean) < 0.6 * variance**0.5
-    assert 0.6 < draws[:, 0].std() / variance**0.5 < 1.6
+    model = km.fit(table)
+    mean, std = model.impute().x0[7], np.sqrt(2 * 3 * 4 / 7)  # of a Brownian bridge
+    draws = np.array([each.x0[7:9] for each in model.multiple_impute(40)])
+    assert abs(draws[:, 0].mean() - mean) < 0.6 * std
+    assert 0.6 < draws[:, 0].std() / std < 1.6
     assert np.corrcoef(draws.T)[0, 1] > 0.4
 
 

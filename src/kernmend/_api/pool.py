@@ -117,7 +117,8 @@ def _stacked(name: str, draws: list[Any], first: Any) -> np.ndarray:
             if odd := [*names.difference(own, sort=False), *own.difference(names, sort=False)]:
                 raise ValueError(
                     f"the {name} of draw {k} do not line up with the first estimates: "
-                    f"only one of them has {odd[0]!r}"
+                    f"only one of them has {odd[0]!r}. If a rare level is absent from some draws, "
+                    "merge it with another"
                 )
             draw = draw.reindex(names) if own.is_unique else None
         if draw is None or np.shape(draw) != np.shape(first):

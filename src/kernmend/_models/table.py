@@ -184,7 +184,7 @@ class FittedTable:
         mean, std = self._with_votes(new, expected, is_served), expected.std
         if not rules:
             return Moments(with_holes_from(values, legal.nearest(mean)), std)
-        implied = self.implied(new)
+        implied, mean = self.implied(new), self.alike_by_key(new, mean)
         mean, std = rules.keep(implied, mean, np.broadcast_to(std, mean.shape), legal)
         mean[rules.empty(implied) & (self.typed.are("category", "time") | (not all_numbers))] = (
             np.nan
@@ -193,16 +193,25 @@ class FittedTable:
 
     def implied(self, new: TypedTable | None = None) -> np.ndarray:
         """Return the rows with the holes filled that other cells decide."""
-        typed, times = new or self.typed, None
-        if self.panel is not None and self.panel.past_only:
-            times = self.panel.times if new is None else self.panel.clock(new)
+        typed = new or self.typed
         if not self.rules:
             return typed.table.values
+        times = self._times(new) if self.panel and self.panel.past_only else None
         implied, legal = self.rules.implied(typed, times), self.legal
         bounded = np.where(
             typed.are("category"), implied, implied.clip(legal.given_low, legal.given_high)
         )
         return with_holes_from(typed.table.values, bounded.astype(implied.dtype))
+
+    def alike_by_key(self, new: TypedTable | None, estimate: np.ndarray) -> np.ndarray:
+        """Make fills agree that must, such as the height of a patient who was never measured."""
+        assert self.rules is not None
+        return self.rules.alike_by_key(new or self.typed, estimate, self._times(new))
+
+    def _times(self, new: TypedTable | None) -> np.ndarray | None:
+        if self.panel is None:
+            return None
+        return self.panel.times if new is None else self.panel.clock(new)
 
     def expected(
         self,
@@ -312,9 +321,9 @@ class FittedTable:
         """None if the method fills each column on its own, or too few cells meet to show a rule."""
         if not self.imputer.reads_rows or self._are_ratings:
             return None
-        times = None if self.panel is None else self.panel.times
+        times, keys = self._times(None), self.panel.groups.keys if self.panel else ()
         return self.parts.fitted(
-            "rules", lambda: find_rules(self.typed, self.ordinary_values, times)
+            "rules", lambda: find_rules(self.typed, self.ordinary_values, times, keys)
         )
 
     def without_outliers(self, values: np.ndarray) -> np.ndarray:

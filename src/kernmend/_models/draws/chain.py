@@ -51,15 +51,18 @@ class Chains:
         }
         self._n_sweeps = int(np.clip(_CELLS_PER_CHAIN // values.size, _FEWEST_SWEEPS, _MOST_SWEEPS))
 
-    def draw(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Draw the holes of the fitted rows, and of any that follow them in `values`."""
+    def draw(self, values: np.ndarray, context: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw the holes of the fitted rows, and of any that follow them in `values`.
+
+        `context` has further standardised features of these rows.
+        """
         holes, values, data = np.isnan(values), values.astype(float), self._standardised(values)
         data = np.where(np.isnan(data), self._start.draw(self._informative(data), rng), data)
         logged = data[:, self._firsts[self._logs.columns]]
         raw = [
             self._unlogged(j, cells) for j, cells in zip(self._logs.columns, logged.T, strict=True)
         ]
-        data = np.column_stack([data, *raw])
+        data = np.column_stack([data, *raw, context])
         # A chain ends on the columns with most holes.
         columns = [j for j in np.argsort(holes.sum(axis=0), kind="stable") if holes[:, j].any()]
         columns = [j for j in columns if self._observed[:, j].any()]
@@ -85,7 +88,9 @@ class Chains:
         known, asked = rng.permutation(np.flatnonzero(self._observed[:, j])), np.flatnonzero(holes)
         own, weights = np.flatnonzero(self._coding.owners == j), rng.exponential(size=len(known))
         rows = data[np.append(known, asked)]
-        features, targets = rows[:, self._is_used & (self._owners != j)], rows[: len(known), own]
+        is_feature = np.ones(data.shape[1], bool)
+        is_feature[: len(self._owners)] = self._is_used & (self._owners != j)
+        features, targets = rows[:, is_feature], rows[: len(known), own]
         found = predict(features, targets, weights, tries_trees, rng)
         if j in self._coding.categories:
             donors = known[matched(found, weights, rng)]

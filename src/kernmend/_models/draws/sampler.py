@@ -16,6 +16,7 @@ from kernmend._core.tasks import TaskPool
 from kernmend._core.threads import blas_threads
 from kernmend._models.draws.around import AroundFill
 from kernmend._models.draws.chain import Chains
+from kernmend._models.draws.series import SeriesChains
 from kernmend._models.imputation.detection import ColumnLimits, RowLimits
 from kernmend._models.ratings.dense import RatingsCells
 from kernmend._models.rules.inapplicable import Inapplicable
@@ -74,6 +75,10 @@ class _Sampler:
         self._known = fitted.without_outliers(fitted.implied())
         self._asked = self._known if new is None else fitted.without_outliers(self._implied)
         self._limits = fitted.limits
+        self._series = None
+        if self._panel is not None:
+            rng = fitted.resources.rng("series")
+            self._series = SeriesChains(self._panel, self._known, new, self._asked, rng)
         spread = Units.of(self._known, by_column=True).scale
         self._std = np.where(typed.are("category"), np.nan, spread)
         n, p = self._known.shape
@@ -96,7 +101,7 @@ class _Sampler:
         )
         if not rules:
             return with_holes_from(self._values, self._legal.nearest(drawn))
-        decided = self._implied.astype(float)
+        decided, drawn = self._implied.astype(float), self._fitted.alike_by_key(self._new, drawn)
         for lookup in rules.lookups:
             if lookup.source < drawn.shape[1]:
                 drawn[:, lookup.source] = self._legal.nearest(drawn)[:, lookup.source]
@@ -136,25 +141,27 @@ class _Sampler:
         drawn[rows, rule.source] = rng.choice(cells[np.abs(cells - rule.none) > 0], rows.sum())
 
     def _around_fill(self, around: AroundFill, rng: np.random.Generator) -> np.ndarray:
-        values = self._by_panel(self._asked, self._new, rng)
+        values = self._by_panel(rng)[0][-1]
         return np.where(np.isnan(values), around.draw(rng), values)
 
     def _by_chain(self, chains: Chains, rng: np.random.Generator) -> np.ndarray:
-        values = self._by_panel(self._known, None, rng)
-        if self._new is not None:
-            values = np.vstack([values, self._by_panel(self._asked, self._new, rng)])
+        tables, context = self._by_panel(rng)
+        values = np.vstack(tables)
         if isinstance(self._limits, ColumnLimits):
             values = self._below_limits(self._limits, values, rng)
         asked = slice(-len(self._asked), None)
-        return chains.draw(values, rng)[asked] if np.isnan(values[asked]).any() else values[asked]
+        if not np.isnan(values[asked]).any():
+            return values[asked]
+        return chains.draw(values, context, rng)[asked]
 
-    def _by_panel(
-        self, values: np.ndarray, new: TypedTable | None, rng: np.random.Generator
-    ) -> np.ndarray:
-        if self._panel is None:
-            return values
-        drawn = self._legal.nearest(self._panel.draw(rng, new, None if new is None else values))
-        return np.where(np.isnan(values), drawn, values)
+    def _by_panel(self, rng: np.random.Generator) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return the fitted rows and then any new ones, and further features of them all."""
+        tables = [self._known] if self._new is None else [self._known, self._asked]
+        if self._series is None:
+            return tables, np.empty((sum(map(len, tables)), 0))
+        drawn, context = self._series.draw(rng)
+        pairs = zip(tables, map(self._legal.nearest, drawn), strict=True)
+        return [with_holes_from(*pair) for pair in pairs], context
 
     def _below_limits(
         self, limits: ColumnLimits, values: np.ndarray, rng: np.random.Generator

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from kernmend._models.panel.layout import Layout
-from kernmend._models.panel.process import Process
+from kernmend._models.panel.process import Process, seen_in
 from kernmend._models.panel.regression import Regression, spread_of
 
 MOST_FEATURES = 8
@@ -14,6 +14,7 @@ _ROWS_PER_FEATURE = 6
 _FEWEST_ROWS = 3
 _FEW_ALONE = 0.02  # share of the holes, for which no model of the cells is worth fitting
 _COMPARED_ROWS = 4000
+_LIKE_A_CLOCK = 0.9  # correlation with the time
 # A regression is chosen by the number of sides on which the group has an observed cell.
 ALONE, ONE_SIDED, BETWEEN = range(3)
 
@@ -48,6 +49,12 @@ class Signals:
         changes[np.isnan(self.scores[rows]) | self.layout.starts[rows, None]] = 0
         return _directions(np.sign(changes) * np.sqrt(np.abs(changes)))
 
+    @property
+    def shares_times(self) -> bool:
+        """Whether several groups are observed at the same times."""
+        layout = self.layout
+        return bool(layout.starts.sum() > 1 and 1 < layout.moments.max() < len(layout) / 1.5)
+
     def most_related(self, k: int, n_rows: int, by_changes: bool) -> np.ndarray:
         directions = self.changes if by_changes else self.levels
         strength = np.abs(directions[:, k] @ directions) * (self.owners != self.owners[k])
@@ -81,6 +88,9 @@ class Quantity:
     A cell's remainder is how far it lies from what the group's other rows predict. It is regressed
     on the remainders of `related` columns and of the other groups, and on the distance to a
     straight line. A group with nothing observed has only the `similar` columns of the row.
+
+    A column that runs with the time, as a discharge does with the admission, is regressed on that
+    too. It meets its mean at the time `origin`.
     """
 
     signal: int
@@ -89,6 +99,7 @@ class Quantity:
     similar: np.ndarray
     shares_times: bool
     is_often_alone: bool
+    origin: float | None
     regressions: tuple[Regression | None, ...] = ()
     spread: float = 1.0
 
@@ -96,14 +107,16 @@ class Quantity:
     def fit(cls, signals: Signals, k: int, process: Process, sample: np.ndarray) -> "Quantity":
         layout, seen = signals.layout, ~np.isnan(signals.scores[:, k])
         related, similar = (signals.most_related(k, int(seen.sum()), by) for by in (True, False))
-        shares_times = layout.starts.sum() > 1 and 1 < layout.moments.max() < len(layout) / 1.5
         n_alone = np.sum(np.bincount(layout.groups, seen)[layout.groups] == 0)
         is_often_alone = n_alone > _FEW_ALONE * np.sum(~seen)
-        model = cls(k, process, related, similar, bool(shares_times), bool(is_often_alone))
-        rows = (
-            sample[seen[sample]] if 4 * seen[sample].sum() > len(sample) else np.flatnonzero(seen)
+        times, scores = layout.times[seen], signals.scores[seen, k]
+        is_clock = np.mean(scores * (times - times.mean())) > _LIKE_A_CLOCK * times.std() > 0
+        origin = float(times.mean()) if is_clock else None
+        model = cls(
+            k, process, related, similar, signals.shares_times, bool(is_often_alone), origin
         )
-        alone = Regression.fit(signals.scores[rows][:, similar], signals.scores[rows, k])
+        rows = seen_in(sample, seen)
+        alone = Regression.fit(model._row_terms(signals, rows), signals.scores[rows, k])
         regressions: list[Regression | None] = [alone, None, None]
         for sides in (ONE_SIDED,) if signals.past_only else (ONE_SIDED, BETWEEN):
             features, target, _, _, found = model._terms(signals, sides == ONE_SIDED)
@@ -116,7 +129,11 @@ class Quantity:
         layout, scores = signals.layout, signals.scores[:, self.signal]
         seen, season = ~np.isnan(scores), self.process.season(layout)
         own = np.where(seen, scores - season, 0)
-        series = [own[:, None], layout.times[:, None], signals.completed[:, self.related]]
+        series = [
+            own[:, None],
+            layout.times[:, None] - (self.origin or 0),
+            signals.completed[:, self.related],
+        ]
         known = [~np.isnan(signals.scores[:, self.related])]
         if self.shares_times:
             path, is_known = signals.shared_path(self.signal)
@@ -137,16 +154,23 @@ class Quantity:
         remainders[:, 2:][~np.hstack(known)] = np.nan
         return remainders / deviations[:, None], target, means + season, deviations, sides
 
+    def _row_terms(self, signals: Signals, rows: np.ndarray, with_time: bool = True) -> np.ndarray:
+        terms = signals.scores[rows][:, self.similar]
+        if self.origin is None:
+            return terms
+        times = signals.layout.times[rows] - self.origin
+        return np.column_stack([terms, times if with_time else np.nan * times])
+
     def from_row(
-        self, signals: Signals, rows: np.ndarray, rng: np.random.Generator | None = None
+        self, signals: Signals, rows: np.ndarray, with_time: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of scores, from the other columns of these rows alone."""
         regression = self.regressions[ALONE]
         assert regression is not None
-        return regression.predict(signals.scores[rows][:, self.similar], rng)
+        return regression.predict(self._row_terms(signals, rows, with_time))
 
     def predict(
-        self, signals: Signals, rows: np.ndarray, rng: np.random.Generator | None = None
+        self, signals: Signals, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the scores of holes, their deviations and their sides."""
         features, _, means, deviations, sides = (
@@ -155,10 +179,10 @@ class Quantity:
         for side in np.unique(sides):
             at = sides == side
             if side == ALONE:
-                means[at], variances = self.from_row(signals, rows[at], rng)
+                means[at], variances = self.from_row(signals, rows[at])
                 deviations[at] = np.sqrt(variances)
             elif regression := self.regressions[side] or self.regressions[ONE_SIDED]:
-                shifts, variances = regression.predict(features[at], rng)
+                shifts, variances = regression.predict(features[at])
                 means[at] += deviations[at] * shifts
                 deviations[at] *= np.sqrt(variances)
         return means, deviations * np.where(sides == ALONE, 1, self.spread), sides

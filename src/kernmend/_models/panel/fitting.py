@@ -19,7 +19,7 @@ _FEWEST_FITTED_ROWS, _MOST_FITTED_ROWS, _FITTED_CELLS = 400, 2500, 50_000
 _MOST_INDICATORS = 12
 _BYTES_PER_ROW, _BYTES_PER_CELL = 900, 130
 # Errors as shares of those from the row alone: of a column that is used, of one at least if the
-# keys are only guessed, and of one that needs no second opinion from the model of the cells.
+# keys are guessed from their cells, and of one that needs no second opinion from the cells' model.
 _GAIN, _CLEAR_GAIN, _DECISIVE_GAIN = 0.98, 0.9, 0.6
 
 
@@ -62,14 +62,15 @@ def fit_panel(
     signals = panel.signals(layout, cells)
     models: dict[int, Quantity | State] = {j: State() for j in columns}
     for k, (j, process) in enumerate(panel.processes.items()):
-        if not _is_constant(cells[:, j], layout):
+        if not layout.is_constant(cells[:, j]):
             models[j] = Quantity.fit(signals, k, process, sample)
     panel = replace(panel, models=models)
     trials = held_out_errors(panel, layout, cells, is_level, resources.rng("panel"))
     # Where times mostly repeat, a group may be a plain category, such as a district.
     has_owner = any(is_owner_name(key.name) for key in found.groups.keys)
     is_loose = not has_owner and len(columns) > 1 and bool(np.mean(layout.gaps == 0) > 0.5)
-    panel = _with_gaining(panel, trials, is_level, is_named(group) or is_named(time), is_loose)
+    are_named = is_named(group) or is_named(time)
+    panel = _with_gaining(panel, trials, is_level, are_named, has_owner, is_loose)
     return panel if panel.models else None
 
 
@@ -79,17 +80,12 @@ def _indicators(cells: np.ndarray, columns: list[int]) -> Iterator[tuple[int, in
         yield from ((j, int(level)) for level in levels[np.argsort(-counts)[1:_MOST_INDICATORS]])
 
 
-def _is_constant(cells: np.ndarray, layout: Layout) -> bool:
-    before = layout.before(seen := ~np.isnan(cells))
-    pairs = seen & (before >= 0)
-    return bool(pairs.any() and (cells[pairs] == cells[before[pairs]]).all())
-
-
 def _with_gaining(
     panel: Panel,
     trials: dict[int, np.ndarray],
     is_level: np.ndarray,
     are_named: bool,
+    has_owner: bool,
     is_loose: bool,
 ) -> Panel:
     """Calibrate the models, and drop those that do not beat the row alone."""
@@ -106,7 +102,7 @@ def _with_gaining(
         ratios[j] = own.mean() / best if best else 1.0
     contested = []
     if not panel.past_only:
-        is_real = are_named or min(ratios.values(), default=1) < _CLEAR_GAIN
+        is_real = are_named or has_owner or min(ratios.values(), default=1) < _CLEAR_GAIN
         # Where too little is observed to hold any out, keys that were named are trusted.
         models = {
             j: m for j, m in models.items() if is_real and ratios.get(j, not are_named) < _GAIN

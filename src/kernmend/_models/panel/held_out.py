@@ -47,7 +47,8 @@ def _quantity_errors(
     model: Quantity, signals: Signals, rows: np.ndarray, truth: np.ndarray
 ) -> np.ndarray:
     scores, deviations, sides = model.predict(signals, rows)
-    process, linear = model.process, model.from_row(signals, np.arange(len(signals.layout)))[0]
+    process, everywhere = model.process, np.arange(len(signals.layout))
+    linear = model.from_row(signals, everywhere, with_time=False)[0]
     rest = signals.scores[:, model.signal] - linear
     local = np.median(_nearest_cells(signals, model.similar, rest, rows), axis=1)
     errors = [process.cells(x) - truth for x in (scores, linear[rows], linear[rows] + local)]

@@ -63,8 +63,22 @@ class Layout:
 
     def running_sum(self, terms: np.ndarray) -> np.ndarray:
         """Return the sum of each group's terms up to each row."""
-        sums = np.cumsum(terms)
+        sums = np.cumsum(terms, axis=0)
         return sums - (sums - terms)[self.starts][np.cumsum(self.starts) - 1]
+
+    def group_means(self, columns: np.ndarray, past_only: bool) -> np.ndarray:
+        """Return the means of each row's group; with `past_only`, of its rows up to this one."""
+        firsts, places = np.flatnonzero(self.starts), np.cumsum(self.starts) - 1
+        if not past_only:
+            sizes = np.diff(firsts, append=len(self))
+            return (np.add.reduceat(columns, firsts) / sizes[:, None])[places]
+        return self.running_sum(columns) / self.running_sum(np.ones((len(self), 1)))
+
+    def is_constant(self, cells: np.ndarray) -> bool:
+        """Whether the observed cells agree within each group, and some group has several."""
+        before = self.before(seen := ~np.isnan(cells))
+        pairs = seen & (before >= 0)
+        return bool(pairs.any() and (cells[pairs] == cells[before[pairs]]).all())
 
     def sample(self, most: int) -> np.ndarray:
         """Return the places of about `most` rows: whole groups, or stretches of long ones."""

@@ -51,16 +51,34 @@ class Panel:
         For a category they are a level and the chance that it is wrong. `values` stand in for
         those of `new`. With no `new`, the rows are the fitted ones.
         """
-        return self._answer(new, values, None)
-
-    def draw(
-        self,
-        rng: np.random.Generator,
-        new: TypedTable | None = None,
-        values: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Return a joint draw of the same holes, for a draw of the regressions and their noise."""
-        return self._answer(new, values, rng)[0]
+        codes, times, table, n = self.codes, self.times, self.values, len(self.values)
+        if new is not None:
+            n, values = new.table.shape[0], new.table.values if values is None else values
+            codes, times, table = self.with_fitted_rows(new, values)
+        means, variances = np.full((2, n, table.shape[1]), np.nan)
+        layout = Layout.of(codes, times)
+        cells, places = table[layout.rows].astype(float), layout.rows - (len(table) - n)
+        wanted = np.isnan(cells) & (places >= 0)[:, None]
+        if not wanted[:, list(self.models)].any():
+            return means, variances
+        signals = self.signals(layout, cells)
+        for j, model in self.models.items():
+            if not len(rows := np.flatnonzero(wanted[:, j])):
+                continue
+            if isinstance(model, State):
+                mean = model.fills(cells[:, j], layout, self.past_only, None)[rows]
+                variance = np.where(np.isnan(mean), np.nan, model.variance)
+            else:
+                scores, deviations, sides = model.predict(signals, rows)
+                # The model of the cells knows more of a row alone, but would look at later rows.
+                if not self.past_only:
+                    is_unseen = layout.groups[rows] >= len(self.groups.labels)
+                    scores[(sides == ALONE) & (is_unseen | model.is_often_alone)] = np.nan
+                mean = model.process.cells(scores)
+                with np.errstate(over="ignore"):
+                    variance = np.square(deviations * model.process.stretch(scores)) + 0 * mean
+            means[places[rows], j], variances[places[rows], j] = mean, variance
+        return means, variances
 
     def clock(self, new: TypedTable) -> np.ndarray:
         """Return the times of new rows, on the scale of `times`."""
@@ -109,7 +127,7 @@ class Panel:
         holed, whole = (np.reshape(x, (len(owners), len(cells))).T for x in (scores, completed))
         return Signals(layout, holed, whole, owners, self.past_only)
 
-    def _with_fitted_rows(self, new: TypedTable, values: np.ndarray) -> list[np.ndarray]:
+    def with_fitted_rows(self, new: TypedTable, values: np.ndarray) -> list[np.ndarray]:
         """Put the new rows after the fitted ones that can inform them, and do not come again."""
         codes, times = self.groups.codes(new), self.clock(new)
         is_kept = np.isin(self.codes, codes)
@@ -125,49 +143,3 @@ class Panel:
         again = {row.tobytes() for row in both[len(fitted) :]} if suspects else set()
         both = np.delete(both, [i for i in suspects if both[i].tobytes() in again], axis=0)
         return [both[:, 0].astype(int), both[:, 1], both[:, 2:]]
-
-    def _answer(
-        self, new: TypedTable | None, values: np.ndarray | None, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        codes, times, table, n = self.codes, self.times, self.values, len(self.values)
-        if new is not None:
-            n, values = new.table.shape[0], new.table.values if values is None else values
-            codes, times, table = self._with_fitted_rows(new, values)
-        means, variances = np.full((2, n, table.shape[1]), np.nan)
-        layout = Layout.of(codes, times)
-        cells, places = table[layout.rows].astype(float), layout.rows - (len(table) - n)
-        wanted = np.isnan(cells) & (places >= 0)[:, None]
-        if not wanted[:, list(self.models)].any():
-            return means, variances
-        signals = self.signals(layout, cells)
-        normals = _normals(signals, rng) if rng else None
-        for j, model in self.models.items():
-            if not len(rows := np.flatnonzero(wanted[:, j])):
-                continue
-            if isinstance(model, State):
-                mean = model.fills(cells[:, j], layout, self.past_only, rng)[rows]
-                variance = np.where(np.isnan(mean), np.nan, model.variance)
-            else:
-                scores, deviations, sides = model.predict(signals, rows, rng)
-                if rng and normals is not None:
-                    seen, own = ~np.isnan(cells[:, j]), normals[:, :, model.signal]
-                    errors = model.process.random_errors(layout, seen, own, self.past_only)[rows]
-                    scores += deviations * errors * np.sqrt(seen.sum() / rng.chisquare(seen.sum()))
-                # The model of the cells knows more of a row alone, but would look at later rows.
-                if not self.past_only:
-                    is_unseen = layout.groups[rows] >= len(self.groups.labels)
-                    scores[(sides == ALONE) & (is_unseen | model.is_often_alone)] = np.nan
-                mean = model.process.cells(scores)
-                with np.errstate(over="ignore"):
-                    variance = np.square(deviations * model.process.stretch(scores)) + 0 * mean
-            means[places[rows], j], variances[places[rows], j] = mean, variance
-        return means, variances
-
-
-def _normals(signals: Signals, rng: np.random.Generator) -> np.ndarray:
-    """Return four numbers a cell, correlated across columns as the columns' changes are."""
-    factor = np.asarray(np.linalg.qr(signals.changes, mode="r"))
-    normals = rng.standard_normal((len(signals.layout), 4, len(factor))) @ factor
-    is_still = ~factor.any(axis=0)
-    normals[:, :, is_still] = rng.standard_normal((len(normals), 4, is_still.sum()))
-    return normals

@@ -58,7 +58,7 @@ class Process:
     def fit(cls, cells: np.ndarray, layout: Layout, sample: np.ndarray) -> "Process":
         """Choose the scale and the parameters by the likelihood of a sample of the rows."""
         seen = ~np.isnan(cells)
-        sample = sample[seen[sample]] if 4 * seen[sample].sum() > len(sample) else seen
+        sample = seen_in(sample, seen)
         part, choices = layout.take(sample), []
         for offset in _offsets(cells[seen]):
             process = cls._on_scale(cells[seen], offset)
@@ -83,7 +83,7 @@ class Process:
         process, part, frequencies = self, layout.take(sample), np.empty(0)
         # A strong wave bends the parameters and hides weaker ones, so look twice.
         for _ in range(2):
-            errors = process._whitened(layout, scores, (scores - process.season(layout))[:, None])
+            errors = process.whitened(layout, scores, (scores - process.season(layout))[:, None])
             found = _peaks(errors[:, 0], layout, frequencies)
             if not len(found):
                 break
@@ -94,7 +94,7 @@ class Process:
                 process = replace(process, parameters=_likeliest(part.gaps, rest))
         return process
 
-    def _whitened(self, layout: Layout, scores: np.ndarray, series: np.ndarray) -> np.ndarray:
+    def whitened(self, layout: Layout, scores: np.ndarray, series: np.ndarray) -> np.ndarray:
         """Return the standardised errors of one-step forecasts, and zeros where `scores` is NaN."""
         seen = ~np.isnan(scores)
         errors, variances = self.remainders(layout, seen, np.nan_to_num(series), past_only=True)
@@ -104,7 +104,7 @@ class Process:
         """Fit the amplitudes of all groups together, then shrink each group's own to those."""
         angles = 2 * np.pi * np.outer(layout.times, frequencies)
         series = np.column_stack([scores, np.cos(angles), -np.sin(angles)])
-        whitened = self._whitened(layout, scores, series)
+        whitened = self.whitened(layout, scores, series)
         errors, waves = whitened[:, 0], whitened[:, 1:]
         gram = waves.T @ waves
         shared = np.linalg.solve(gram + 1e-3 * np.diag(gram.diagonal() + 1), waves.T @ errors)
@@ -161,13 +161,18 @@ class Process:
         errors = self.remainders(layout, seen, rest[:, None], past_only)[0][:, 0]
         return np.where(seen, scores, season - errors)
 
-    def random_errors(
-        self, layout: Layout, seen: np.ndarray, normals: np.ndarray, past_only: bool
-    ) -> np.ndarray:
-        """Return errors of variance 1 that are correlated as those of the fills are."""
-        series = kalman.simulate(layout.gaps, self.parameters, np.ascontiguousarray(normals))
-        errors, variances = self.remainders(layout, seen, series[:, None], past_only)
-        return errors[:, 0] / np.sqrt(variances)
+    def of_residuals(self, scores: np.ndarray, layout: Layout, sample: np.ndarray) -> "Process":
+        """Return the same scale and seasons, with the parameters of what a regression leaves."""
+        sample = seen_in(sample, ~np.isnan(scores))
+        return replace(self, parameters=_likeliest(layout.take(sample).gaps, scores[sample]))
+
+    def simulated(self, layout: Layout, rng: np.random.Generator) -> np.ndarray:
+        return kalman.simulate(layout.gaps, self.parameters, rng.standard_normal((len(layout), 4)))
+
+
+def seen_in(sample: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Return the sample's observed rows or, if they are few, all that are observed."""
+    return sample[seen[sample]] if 4 * seen[sample].sum() > len(sample) else np.flatnonzero(seen)
 
 
 def _offsets(cells: np.ndarray) -> list[float | None]:

@@ -14,14 +14,13 @@ class Regression:
     """A missing feature counts as its mean given the others, under their `covariance`.
 
     Features and target have mean zero. `noise` is the variance that all features leave, and
-    `uncertainty` a factor of the covariance of the `weights`. `spread` scales all deviations.
+    `spread` scales all deviations.
     """
 
     scales: np.ndarray
     covariance: np.ndarray
     weights: np.ndarray
     noise: float
-    uncertainty: np.ndarray
     spread: float
 
     @classmethod
@@ -53,17 +52,12 @@ class Regression:
         trials = _usual(errors) ** 2 * np.geomspace(0.01, 2, 12)[:, None] + added
         losses = np.log((np.abs(errors) / np.sqrt(trials)).mean(axis=1) + 1e-300)
         noise = (trials - added)[(losses + np.log(trials).mean(axis=1) / 2).argmin(), 0]
-        uncertainty = np.linalg.cholesky(np.linalg.inv(precision)) * 1.5
         spread = spread_of(errors / np.sqrt(noise + added)) * (n + 2) / max(n - width, 1)
-        return cls(scales, covariance, weights, float(noise), uncertainty, spread)
+        return cls(scales, covariance, weights, float(noise), spread)
 
-    def predict(
-        self, features: np.ndarray, rng: np.random.Generator | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return means and variances; with `rng`, for a draw of the weights."""
+    def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return means and variances."""
         weights = self.weights
-        if rng:
-            weights = weights + self.uncertainty @ rng.standard_normal(len(weights))
         patterns, kinds = _patterns(np.isnan(features))
         scaled = np.nan_to_num(features) / self.scales
         filled, unknown = _conditional(scaled, patterns, kinds, self.covariance)

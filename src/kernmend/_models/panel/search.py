@@ -111,6 +111,7 @@ def find_structure(
     if not found or (n < _FEWEST_ROWS and not is_asked):
         return None
     likeness, certainty = np.array([_likeness(typed, each) for each in found]).T
+    likeness *= [np.mean(s.codes >= 0) for s in found]  # An ID beats a name that has holes.
     # A time never hurts a group, and a group must be better than none by more than chance.
     best = int(
         np.argmax(likeness + [0.05 * bool(s.time) - 0.02 * len(s.groups.keys) for s in found])

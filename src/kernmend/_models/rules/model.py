@@ -39,7 +39,7 @@ class Rules:
         values = typed.table.values
         if not self.lookups and not self.inapplicable:
             return values
-        given = with_identifiers(values, [groups.codes(typed) for groups in self.identifiers])
+        given = self._with_identifiers(typed)
         filled, is_past = given.copy(), times is not None
         times = np.zeros(len(values)) if times is None else times
         for rule in self.lookups:
@@ -53,6 +53,27 @@ class Rules:
         for absent in self.inapplicable:
             filled[absent.rows(filled), absent.source] = absent.none
         return filled[:, : values.shape[1]].astype(values.dtype, copy=False)
+
+    def alike_by_key(
+        self, typed: TypedTable, estimate: np.ndarray, times: np.ndarray | None
+    ) -> np.ndarray:
+        """Where a key was never seen with a cell, give all its rows the fill of its earliest."""
+        holes = np.isnan(typed.table.values)
+        lookups = [rule for rule in self.lookups if holes[:, rule.target].any()]
+        if not lookups or not self.learns_from_new_rows:
+            return estimate
+        given, estimate = self._with_identifiers(typed), estimate.copy()
+        times = np.zeros(len(given)) if times is None else times
+        for rule in lookups:
+            rows = holes[:, rule.target] & np.isnan(rule.implied(given))
+            pairs = np.column_stack([given[rows, rule.source], estimate[rows, rule.target]])
+            first = Lookup.of(pairs, times[rows], 0, 1).implied(pairs)
+            estimate[rows, rule.target] = np.where(np.isnan(first), pairs[:, 1], first)
+        return estimate
+
+    def _with_identifiers(self, typed: TypedTable) -> np.ndarray:
+        codes = [groups.codes(typed) for groups in self.identifiers]
+        return with_identifiers(typed.table.values, codes)
 
     def empty(self, implied: np.ndarray) -> np.ndarray:
         """Mark the holes that must stay: those that do not apply, and those of a person."""

@@ -29,12 +29,20 @@ _NAME_WORDS = words_in("first last full given family middle contact name firstna
 _ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 
 
-def find_rules(typed: TypedTable, values: np.ndarray, times: np.ndarray | None = None) -> Rules:
-    """`values` are those of `typed` without outliers. `times` let lookups be held to the past."""
+def find_rules(
+    typed: TypedTable,
+    values: np.ndarray,
+    times: np.ndarray | None = None,
+    group: tuple[Key, ...] = (),
+) -> Rules:
+    """`values` are those of `typed` without outliers. `times` let lookups be held to the past.
+
+    The keys of a panel's `group` say whose a row is, whatever their names.
+    """
     profile = _Profile.of(at_most_rows(values, _SAMPLED_ROWS), searched_columns(*values.shape))
     identifiers, codes = _identifiers(typed)
     times = np.zeros(len(values)) if times is None else times
-    lookups, personal = _lookups(typed, profile, identifiers, codes, times)
+    lookups, personal = _lookups(typed, profile, identifiers, codes, times, group)
     relations, orders = _relations_and_orders(typed, values, profile)
     may_be_none = typed.are("category") | (profile.quantiles[0] == 0)
     sources = np.flatnonzero((profile.n_levels > 1) & may_be_none)[: 4 * _MOST_SOURCES].tolist()
@@ -68,6 +76,7 @@ def _lookups(
     identifiers: tuple[Groups, ...],
     codes: list[np.ndarray],
     times: np.ndarray,
+    group: tuple[Key, ...],
 ) -> tuple[list[Lookup], list[int]]:
     """Also return the columns that name someone."""
     used, n_levels, is_category = typed.used, profile.n_levels, typed.are("category")
@@ -85,6 +94,8 @@ def _lookups(
     values = with_identifiers(typed.table.values, codes)
     medians = profile.quantiles[len(profile.quantiles) // 2]
     lookups = find_lookups(values, times, sources, is_expected, medians)
+    owners |= {k for key in group if (k := key.column(typed)) is not None}
+    owners |= {j for j, each in enumerate(identifiers, len(used)) if each.keys[0] in group}
     return lookups, _personal(used, is_private, lookups, owners)
 
 
