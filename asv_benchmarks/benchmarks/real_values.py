@@ -18,7 +18,7 @@ def job_for(X, metric, **options):
     return partial(km.affinity, X, metric, estimator="calibrated", **options)
 
 
-def time_in_g(X, metric, **options):
+def duration_in_g(X, metric, **options):
     """NaN if the run does not converge."""
     before = unit_g(len(X))
     seconds, result = timed(job_for(X, metric, **options))
@@ -32,7 +32,7 @@ class TenThousandRealRows:
 
     @slow
     def track_time(self, case):
-        return time_in_g(*workloads.real_valued_case(case))
+        return duration_in_g(*workloads.real_valued_case(case))
 
     track_time.unit = "G"
 
@@ -57,6 +57,6 @@ class AroundFactorsRbf:
     def track_time(self, observed, narrowness):
         X = workloads.factor_table(4000, observed=observed)[0]
         gamma = narrowness * km.affinity(X[:500], "rbf", estimator="pairwise").gamma
-        return time_in_g(X, "rbf", gamma=gamma)
+        return duration_in_g(X, "rbf", gamma=gamma)
 
     track_time.unit = "G"

@@ -5,6 +5,7 @@ from typing import Any
 from kernmend._api.fitting import fitted_table
 from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_choice, check_integer
+from kernmend._core.overloads import labels_rows
 from kernmend._core.resources import Resources
 from kernmend._core.types import Between, Implicit, MemoryLimit, TableLike
 from kernmend._models.clusters import Standardize, TableClusters
@@ -14,6 +15,7 @@ from kernmend._tables.kinds import as_typed_table
 from kernmend._tables.labels import label_rows
 
 
+@labels_rows
 @within_memory_limit
 def cluster(
     X: TableLike,
