@@ -170,6 +170,20 @@ def test_draws_of_a_panel_keep_the_share_of_zeros():
     assert np.mean(((table["x0"] == 0) == (full["x0"] == 0))[X["x0"].isna()]) > 0.88
 
 
+@pytest.mark.parametrize("cuts", [[0], [-0.6, 0.6]])
+def test_a_repeated_answer_stays_alike_within_a_patient(cuts):
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(150), 8)
+    codes = np.digitize(0.9 * rng.standard_normal(150)[who] + rng.standard_normal(1200), cuts)
+    full = pd.DataFrame({"patient_id": who, "answer": np.array(["no", "so", "yes"])[codes]})
+    X = masked(full, 0.4)
+    model, holes = km.fit(X), X["answer"].isna()
+    usual = (X["answer"] == "no").groupby(who).transform("sum")[holes]
+    for new in (None, X):
+        (table,) = model.multiple_impute(1, new)
+        drawn, true = ((x["answer"] == "no")[holes].corr(usual) for x in (table, full))
+        assert abs(drawn - true) < 0.15
+
+
 def test_low_holes_are_drawn_low():
     full = low_rank(200, 3, noise=1)
     X = np.where(full < np.quantile(full[:, 0], 0.3), [np.nan, 0, 0], 0) + full

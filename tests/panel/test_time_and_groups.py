@@ -220,6 +220,14 @@ def test_a_group_must_beat_the_commonest_level():
     assert panel_of(table) is None
 
 
+@pytest.mark.parametrize("labels", [["a", "b", "c"], [1, 2, 3]])
+def test_a_few_treatments_are_no_panel_whatever_their_name(labels):
+    rng, arms = np.random.default_rng(0), np.arange(90) % 3
+    table = pd.DataFrame({"group": np.array(labels)[arms], "y": 3 * arms + rng.random(90)})
+    assert panel_of(table) is None
+    assert panel_of(table, group="group") is not None
+
+
 def visits():
     rng, who = np.random.default_rng(0), np.repeat(np.arange(40), 4)
     seen = pd.Timestamp("2021") + pd.to_timedelta(rng.integers(900, size=160), "D")

@@ -303,6 +303,11 @@ class FittedTable:
     @property
     def panel(self) -> Panel | None:
         """None if no column gains by a group or a time, or the method takes no notice of them."""
+        panel = self.panel_for_draws
+        return panel if panel and panel.models else None
+
+    @property
+    def panel_for_draws(self) -> Panel | None:
         options, imputer = self.options, self.imputer
         if (
             imputer.estimate

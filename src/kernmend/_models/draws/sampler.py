@@ -40,7 +40,7 @@ def draw_tables(
     values, own = (new or fitted.typed).table.values, fitted.typed.table.values
     if not np.isnan(values).any():
         return [values.copy() for _ in range(m)]
-    if new is not None and np.array_equal(values, own, equal_nan=True) and fitted.panel is None:
+    if new and np.array_equal(values, own, equal_nan=True) and not fitted.panel_for_draws:
         new = None
     resources, n_cells = fitted.resources, len(fitted.coding.owners) * len(own) + values.size
     kept, each = m * _BYTES_PER_DRAWN_CELL * values.size, _BYTES_PER_CHAINED_CELL * n_cells
@@ -71,7 +71,7 @@ class _Sampler:
         self._fitted, self._new, typed = fitted, new, new or fitted.typed
         self._values, self._implied = typed.table.values, fitted.implied(new)
         self._may_be_empty = typed.are("category", "time") | (not all_numbers)
-        self._legal, self._rules, self._panel = fitted.legal, fitted.rules, fitted.panel
+        self._legal, self._rules, self._panel = fitted.legal, fitted.rules, fitted.panel_for_draws
         self._known = fitted.without_outliers(fitted.implied())
         self._asked = self._known if new is None else fitted.without_outliers(self._implied)
         self._limits = fitted.limits

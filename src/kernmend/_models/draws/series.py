@@ -1,7 +1,8 @@
-"""Chained equations for the numbers of a panel.
+"""Chained equations for the columns of a panel.
 
 Each column is a regression on the row, its group and its time, with residuals that follow a process
-within the group. That is a linear mixed model, so the draws suit an analysis by one.
+within the group. That is a linear mixed model, so the draws suit an analysis by one. A category
+takes the level of a donor whose indicators are predicted alike.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import numpy as np
 from scipy.special import digamma, polygamma
 
 from kernmend._core.tasks import check_cancelled
-from kernmend._models.draws.donors import Support
+from kernmend._models.draws.donors import Support, matched
 from kernmend._models.draws.regression import Prediction
 from kernmend._models.panel.columns import Quantity, Signals, State
 from kernmend._models.panel.layout import Layout
@@ -115,10 +116,15 @@ class SeriesChains:
             for j, model in panel.models.items()
             if isinstance(model, Quantity) and has_holes[model.signal]
         }
-        processes = list(panel.processes.values())
+        owners, processes = signals[0].owners, list(panel.processes.values())
+        self._levels = {
+            j: own for j in panel.clustered if has_holes[own := np.flatnonzero(owners == j)].any()
+        }
         self._equations = {
             k: _equation(signals, k, processes[k], static) for k in self._served.values()
         }
+        for k in np.flatnonzero(np.isin(owners, list(self._levels))).tolist():
+            self._equations[k] = _equation(signals, k, Process.plain(), static)
         # Other numbers are drawn along, or their holes would weaken the slopes.
         for k in sorted({int(k) for each in self._equations.values() for k in each.features}):
             if k < len(processes) and has_holes[k] and not static[k] and k not in self._equations:
@@ -174,16 +180,30 @@ class SeriesChains:
                 process, support = self._equations[k].process, self._supports[j]
                 cells, seen = _on_grid(process.cells(scores[:, k]), support.grid), rows.seen[:, k]
                 if len(support.states):  # No normal error gives a value such as zero its share.
-                    mean = rows.design(k, self._equations[k], scores) @ parameters[k].slopes
-                    mean = process.cells(rows.expected(k, process, mean))
-                    donors.setdefault(j, (table[layout.rows[seen], j], mean[seen]))
-                    cells[~seen] = _matched(support, *donors[j], mean[~seen], rng)
+                    mean = process.cells(self._expected(rows, k, scores, parameters))[:, None]
+                    given, means = donors.setdefault(j, (table[layout.rows[seen], j], mean[seen]))
+                    pool = _pool(means - given.mean(), mean[~seen] - given.mean(), rng)
+                    cells[~seen] = support.draw(given, *pool, rng)
                 drawn[layout.rows, j] = cells
+            for j, indicators in self._levels.items():
+                mean = np.transpose(
+                    [self._expected(rows, k, scores, parameters) for k in indicators.tolist()]
+                )
+                seen = rows.seen[:, indicators[0]]
+                levels, means = donors.setdefault(j, (table[layout.rows[seen], j], mean[seen]))
+                drawn[layout.rows[~seen], j] = levels[matched(*_pool(means, mean[~seen], rng), rng)]
             found.append(np.where(np.isnan(own), drawn[-len(own) :], own))
             context = np.zeros((len(table), len(grouped)))
             context[layout.rows] = layout.group_means(scores[:, grouped], panel.past_only)
             contexts.append(context[-len(own) :])
         return found, np.vstack(contexts)
+
+    def _expected(
+        self, rows: _Rows, k: int, scores: np.ndarray, parameters: dict[int, _Parameters]
+    ) -> np.ndarray:
+        equation = self._equations[k]
+        mean = rows.design(k, equation, scores) @ parameters[k].slopes
+        return rows.expected(k, equation.process, mean)
 
     def _sweep(
         self,
@@ -240,7 +260,9 @@ def _equation(tables: list[Signals], k: int, process: Process, static: np.ndarra
     signals, seen = tables[0], ~np.isnan(tables[0].scores[:, k])
     strength = sum(np.abs(x[:, k] @ x) for x in (signals.levels, signals.changes))
     ranked = np.argsort(-np.asarray(strength), kind="stable")
-    features = ranked[ranked != k][: min(_MOST_FEATURES, seen.sum() // _ROWS_PER_FEATURE + 1)]
+    features = ranked[signals.owners[ranked] != signals.owners[k]][
+        : min(_MOST_FEATURES, seen.sum() // _ROWS_PER_FEATURE + 1)
+    ]
     times = signals.layout.times[seen]
     visits = np.unique(times)
     has_visits = 2 < len(visits) <= min(_MOST_VISITS, len(times) / _ROWS_PER_FEATURE)
@@ -260,17 +282,12 @@ def _are_static(signals: Signals) -> np.ndarray:
     return np.array([signals.layout.is_constant(column) for column in signals.scores.T], bool)
 
 
-def _matched(
-    support: Support,
-    cells: np.ndarray,
-    means: np.ndarray,
-    asked: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Draw from the donors, whose `cells` had `means` like those that are `asked` for."""
-    mean = np.append(means, asked)[:, None] - cells.mean()
-    found = Prediction(mean, np.ones(len(mean)), 1.0, None)
-    return support.draw(cells, found, rng.exponential(size=len(cells)), rng)
+def _pool(
+    means: np.ndarray, asked: np.ndarray, rng: np.random.Generator
+) -> tuple[Prediction, np.ndarray]:
+    """Return the donors' `means` above those `asked` for, and the donors' bootstrap weights."""
+    mean = np.vstack([means, asked])
+    return Prediction(mean, np.ones(len(mean)), 1.0, None), rng.exponential(size=len(means))
 
 
 def _on_grid(cells: np.ndarray, grid: np.ndarray | None) -> np.ndarray:

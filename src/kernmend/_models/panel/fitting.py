@@ -7,7 +7,7 @@ import numpy as np
 
 from kernmend._core.memory import require_memory
 from kernmend._core.resources import Resources
-from kernmend._models.panel.columns import MOST_FEATURES, Quantity, State
+from kernmend._models.panel.columns import MOST_FEATURES, Quantity, Signals, State
 from kernmend._models.panel.held_out import held_out_errors
 from kernmend._models.panel.layout import Layout
 from kernmend._models.panel.model import Panel
@@ -17,6 +17,7 @@ from kernmend._tables.kinds import TypedTable
 
 _FEWEST_FITTED_ROWS, _MOST_FITTED_ROWS, _FITTED_CELLS = 400, 2500, 50_000
 _MOST_INDICATORS = 12
+_PLAIN = 2.5  # standard errors
 _BYTES_PER_ROW, _BYTES_PER_CELL = 900, 130
 # Errors as shares of those from the row alone: of a column that is used, of one at least if the
 # keys are guessed from their cells, and of one that needs no second opinion from the cells' model.
@@ -71,7 +72,21 @@ def fit_panel(
     is_loose = not has_owner and len(columns) > 1 and bool(np.mean(layout.gaps == 0) > 0.5)
     are_named = is_named(group) or is_named(time)
     panel = _with_gaining(panel, trials, is_level, are_named, has_owner, is_loose)
-    return panel if panel.models else None
+    if panel.models or are_named or has_owner:
+        alike = {j for k, j in enumerate(signals.owners.tolist()) if _is_alike(signals, k)}
+        few = {j for j in alike if is_level[j] and np.nanmax(cells[:, j]) < _MOST_INDICATORS}
+        panel = replace(panel, clustered=tuple(sorted(few - panel.models.keys())))
+    return panel if panel.models or panel.clustered else None
+
+
+def _is_alike(signals: Signals, k: int) -> bool:
+    """Whether a signal varies within groups, and is plainly like that in the row before."""
+    layout, scores = signals.layout, signals.scores[:, k]
+    before = layout.before(~np.isnan(scores))
+    products = np.nan_to_num(scores * scores[before])[before >= 0]
+    return bool(products.sum() > _PLAIN * np.linalg.norm(products)) and not layout.is_constant(
+        scores
+    )
 
 
 def _indicators(cells: np.ndarray, columns: list[int]) -> Iterator[tuple[int, int]]:

@@ -18,7 +18,8 @@ class Panel:
     Times count in usual `step`s from `origin`. `codes`, `times` and `values` are the fitted rows.
     `processes` describe the columns of numbers, and `indicators` the (column, level) pairs, that
     regressions draw on. `errors` are those of held-out cells: the root mean square, or the share
-    of wrong levels. In the `contested` columns, the row alone says nearly as much.
+    of wrong levels. In the `contested` columns, the row alone says nearly as much. The `clustered`
+    categories are alike within a group: too little for a better fill, but draws must keep it.
     """
 
     groups: Groups
@@ -34,6 +35,7 @@ class Panel:
     models: dict[int, Quantity | State] = field(default_factory=dict)
     errors: dict[int, float] = field(default_factory=dict)
     contested: tuple[int, ...] = ()
+    clustered: tuple[int, ...] = ()
 
     @property
     def keys(self) -> list[Key]:

@@ -71,6 +71,11 @@ class Process:
         return process._with_seasons(scores, layout, sample)
 
     @classmethod
+    def plain(cls) -> "Process":
+        """Return one for cells that are scores already, with as much level as noise."""
+        return cls(None, 0.0, 1.0, -np.inf, np.inf, np.exp(_STARTS[0]))
+
+    @classmethod
     def _on_scale(cls, cells: np.ndarray, offset: float | None) -> "Process":
         cells = cells if offset is None else np.log(cells + offset)
         centre = cells.mean()

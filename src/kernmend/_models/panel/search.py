@@ -26,6 +26,7 @@ _FIRST_SEARCHED, _LAST_SEARCHED = 200, 50
 _FEWEST_ROWS = 6
 # The model of the cells handles a few levels well, so without a time a group needs more.
 _FEWEST_GROUPS = 20
+_FEW_ARMS = 4  # So few codes, as in a column "group", are treatments and no owners.
 _SEASONS = (4, 7, 12)  # A series may be like itself only a season earlier.
 _SCREENED_ROWS, _SCREENED_COLUMNS = 3000, 40
 
@@ -103,7 +104,7 @@ def find_structure(
         if (
             _may_order(typed, key, groups, codes, times) or not is_auto(time)
             if key
-            else group_keys or _stands_alone(groups)
+            else group_keys or _stands_alone(typed, groups)
         )
     ]
     if past_only and not found:
@@ -130,9 +131,15 @@ def _may_order(
     return is_date or is_told or _are_distinct(codes, times)
 
 
-def _stands_alone(groups: Groups) -> bool:
-    is_many = len(groups.labels) >= _FEWEST_GROUPS
-    return bool(groups.keys) and (is_many or is_owner_name(groups.keys[0].name))
+def _stands_alone(typed: TypedTable, groups: Groups) -> bool:
+    """Of a few groups, only those count that the model of the cells does not see as levels."""
+    if not groups.keys or len(groups.labels) >= _FEWEST_GROUPS:
+        return bool(groups.keys)
+    j = (key := groups.keys[0]).column(typed)
+    is_plain = j is not None and (
+        typed.used[j].kind == "category" or len(groups.labels) <= _FEW_ARMS
+    )
+    return is_owner_name(key.name) and not is_plain
 
 
 def _with_pairs(
