@@ -75,7 +75,8 @@ def fit_panel(
     if panel.models or are_named or has_owner:
         alike = {j for k, j in enumerate(signals.owners.tolist()) if _is_alike(signals, k)}
         few = {j for j in alike if is_level[j] and np.nanmax(cells[:, j]) < _MOST_INDICATORS}
-        panel = replace(panel, clustered=tuple(sorted(few - panel.models.keys())))
+        lasting = panel.models.keys() if panel.time else set()  # These are carried on instead.
+        panel = replace(panel, clustered=tuple(sorted(few - lasting)))
     return panel if panel.models or panel.clustered else None
 
 

@@ -19,7 +19,7 @@ class Panel:
     `processes` describe the columns of numbers, and `indicators` the (column, level) pairs, that
     regressions draw on. `errors` are those of held-out cells: the root mean square, or the share
     of wrong levels. In the `contested` columns, the row alone says nearly as much. The `clustered`
-    categories are alike within a group: too little for a better fill, but draws must keep it.
+    categories are alike within a group, which draws must keep even where no fill gains by it.
     """
 
     groups: Groups
