@@ -61,6 +61,13 @@ def test_a_large_float64_table_is_improved_however_little_is_missing(n_holes, mo
     assert relative_error(result, truth) < relative_error(pairwise, truth)
 
 
+def test_noise_is_not_taken_for_missing_columns():
+    rng = np.random.default_rng(0)
+    X = workloads.hide(rng.standard_normal((400, 100)), 0.7, rng)
+    result = km.affinity(X, "pearson", method="factored", tol=2e-5, max_iter=40)
+    assert result.converged
+
+
 def test_threads_do_not_change_the_result():
     A = noisy(300)[0].astype(np.float32)
     one, two = (km.calibrate(A, method="factored", n_threads=k) for k in (1, 2))

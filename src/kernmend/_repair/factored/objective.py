@@ -120,9 +120,11 @@ class FactorObjective:
     def noise(self, point: FactorPoint) -> float:
         return 8 * self.eps * (point.norm**2 + abs(point.overlap))
 
-    def slack_product(self, point: FactorPoint, block: np.ndarray) -> np.ndarray:
+    def slack_product(
+        self, point: FactorPoint, block: np.ndarray, exact: bool = False
+    ) -> np.ndarray:
         """Multiply by S = V V' - A - Z. V is optimal when S V = 0 and S is PSD."""
-        image = (self.rounded or self.matrix).multiply(block)
+        image = (self.matrix if exact else self.rounded or self.matrix).multiply(block)
         image += point.row_multipliers[:, None].astype(block.dtype) * block
         push = self.bounds.push(point.bounded_values)
         self.bounds.entries.add_product(push, block, image, self.n_threads)

@@ -1,5 +1,7 @@
 """Decide whether the factor has enough columns, and which to add or drop."""
 
+from functools import partial
+
 import numpy as np
 
 from kernmend._core.linalg import team_matmul
@@ -37,7 +39,9 @@ def wider_rank(ritz: Ritz, width: int, limit: int) -> int:
     return rounded_rank(width + added, limit)
 
 
-def lowest_slack(descent: Descent, ritz: Ritz, rng: np.random.Generator) -> RitzPairs:
+def lowest_slack(
+    descent: Descent, ritz: Ritz, harmless: float, rng: np.random.Generator
+) -> RitzPairs:
     """Estimate the lowest eigenpairs of the dual slack; negative ones are columns to add.
 
     The best spare columns have been converging to just these vectors, so Lanczos starts from them.
@@ -51,7 +55,12 @@ def lowest_slack(descent: Descent, ritz: Ritz, rng: np.random.Generator) -> Ritz
     for _ in range(_LANCZOS_STEPS - 1):
         if not space.expand(space.image[:, -_BLOCK:]):
             break
-    return space.lowest(_BLOCK)
+    slack = space.lowest(_BLOCK)
+    if objective.rounded and np.linalg.norm(np.minimum(slack.values, 0)) > harmless:
+        # The slack is zero on the factor's span, where noise alone would make it negative.
+        exact = partial(objective.slack_product, point, exact=True)
+        return Subspace(exact, slack.vectors, objective.n_threads).lowest(_BLOCK)
+    return slack
 
 
 def count_strays(ritz: Ritz, slack: RitzPairs) -> int:

@@ -270,7 +270,7 @@ class FactorSearch:
     def _check_rank(self, ritz: Ritz) -> tuple[float, RitzPairs]:
         """Return the relative error that missing columns account for, and those columns."""
         self.final_error = self.descent.error()
-        slack = ranks.lowest_slack(self.descent, ritz, self.rng)
+        slack = ranks.lowest_slack(self.descent, ritz, self.run.tol * self.norm() / 2, self.rng)
         self.lowest_slack = float(slack.values[0])
         return float(np.linalg.norm(np.minimum(slack.values, 0))) / self.norm(), slack
 
