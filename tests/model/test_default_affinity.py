@@ -93,6 +93,25 @@ def test_changes_are_measured_from_the_pairwise_estimate_of_the_table_as_it_was(
         assert each.distance == pytest.approx(unit**2 * np.linalg.norm(gaps))
 
 
+@pytest.mark.parametrize("metric", ["cosine", "inner"])
+def test_a_factor_is_saved_without_its_matrix(metric, tmp_path):
+    result, path = km.affinity(X, metric), tmp_path / "result.npz"
+    result.save(path)
+    with np.load(path) as stored:
+        assert "matrix" not in stored
+    assert_allclose(km.load(path), result.matrix, atol=1e-12)
+    assert_array_equal(km.load(path).matrix.diagonal(), result.matrix.diagonal())
+
+
+def test_common_counts_among_rare_ones_are_no_less_certain_than_their_means():
+    rng = np.random.default_rng(1)
+    topics = rng.gamma(0.3, size=(8, 600)) / np.arange(1, 601)
+    counts = rng.poisson(rng.dirichlet(np.full(8, 0.2), 500) @ topics * 20).astype(float)
+    given = hide(counts, 0.8)
+    std = km.impute(given, return_std=True)[1][:, :5]
+    assert np.all(np.sqrt((std**2).sum(0) / (std > 0).sum(0)) < 1.6 * counts[:, :5].std(0))
+
+
 @pytest.mark.parametrize("metric", ["inner", "gower"])
 def test_a_complete_table_may_be_changed_before_its_matrix_is_built(metric):
     given = np.nan_to_num(X)

@@ -15,6 +15,7 @@ from kernmend._models.imputation.registry import get_imputer
 from kernmend._models.latent.predictor import FIT_BYTES_PER_CELL, MOST_FITTED_ROWS
 from kernmend._models.linear import LinearFit, fit_linear
 from kernmend._models.moments import Moments
+from kernmend._models.predictors import FEWEST_COLUMNS, MOST_COLUMNS, Regression, fit_regressions
 from kernmend._models.refinement.candidates import WAYS, Candidates
 from kernmend._models.refinement.new_rows import Reference
 from kernmend._models.refinement.rounds import Refined, refine
@@ -22,10 +23,11 @@ from kernmend._models.spread import Spread
 from kernmend._tables.cells import row_chunks
 from kernmend._tables.holdout import Holdout
 from kernmend._tables.row_keys import KnownRows
-from kernmend._tables.scaling import Units
+from kernmend._tables.scaling import Units, observed_means
 
 T = TypeVar("T")
 Rows = slice | np.ndarray
+Cells = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and guesses
 
 # Up to here, a table that is wider than long is better modelled with its columns as the samples.
 _MOST_ROWS_TO_TRANSPOSE = 400
@@ -74,12 +76,12 @@ class CellModel:
         data = self.job.standardised(values)
         if is_refined and (across := self._across):
             mean, std = (np.asarray(x).T for x in across.fitted_rows(slice(None), with_std))
-            return self._restored(data, mean[rows], lambda: std[rows], with_std)
-        if is_refined and (refined := self._refined):
-            mean = refined.mean[rows]
-            return self._restored(data, mean, lambda: self._std(data, mean, self._name), with_std)
-        mean, variance = self._conditional(data)
-        return self._restored(data, mean, lambda: self._std(data, mean, "", variance), with_std)
+            return self._finished(data, mean[rows], std[rows] if with_std else None, True)
+        refined = self._refined if is_refined else None
+        mean, variance = (refined.mean[rows], None) if refined else self._conditional(data)
+        name = self._name if refined else ""
+        own_std = self._deviations(data, mean, name, variance) if with_std else None
+        return self._finished(data, mean, own_std, is_refined)
 
     def new_rows(self, values: np.ndarray, with_std: bool, is_refined: bool = True) -> Moments:
         """Each row is filled on its own. One that equals a fitted row gets that row's fill."""
@@ -92,15 +94,14 @@ class CellModel:
             mean[~is_known], std[~is_known] = self._unseen_rows(values[~is_known], with_std, True)
         return Moments(mean, std)
 
-    def held_out(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def held_out(self) -> Cells:
         """Return the rows and columns of the held-out cells, and the guesses made without them."""
-        if across := self._across:
-            columns, rows, guesses = across.held_out()
-        else:
-            cells = np.concatenate([np.empty(0, np.intp), *self._linear.folds])
-            rows, columns = np.divmod(cells, self.job.values.shape[1])
-            name = "named" if self.imputer.estimate else self._name if self._refined else ""
-            rows, guesses = self._sampled[rows], self._guesses(name)
+        rows, columns, guesses = self._held_out(self._across)
+        guesses = guesses.copy()
+        for regression in () if self.imputer.estimate else self._regressions(True):
+            at = np.flatnonzero(columns == regression.target)
+            closer = regression.predict(self.job.standardised(self.job.values[rows[at]]))
+            guesses[at] = np.where(np.isnan(closer), guesses[at], closer)
         shape, units = self.job.values.shape[1], self.job.units
         centre, spread = (np.broadcast_to(x, shape)[columns] for x in (units.centre, units.spread))
         return rows, columns, (guesses * spread + centre).clip(*self._natural[0][:, columns])
@@ -132,6 +133,32 @@ class CellModel:
     def fit_linear(self) -> None:
         if not self.imputer.estimate:
             _ = (self._across or self)._linear
+
+    def _held_out(self, across: "CellModel | None", is_refined: bool = True) -> Cells:
+        """The same in standard units, before any column's own regression."""
+        if across:
+            columns, rows, guesses = across.held_out()
+            return rows, columns, guesses
+        cells = np.concatenate([np.empty(0, np.intp), *self._linear.folds])
+        rows, columns = np.divmod(cells, self.job.values.shape[1])
+        name = self._name if is_refined and not self.imputer.estimate and self._refined else ""
+        name = "named" if self.imputer.estimate else name
+        return self._sampled[rows], columns, self._guesses(name)
+
+    def _regressions(self, is_refined: bool) -> tuple[Regression, ...]:
+        def fit() -> tuple[Regression, ...]:
+            rows, columns, guesses = self._held_out(
+                self._across if is_refined else None, is_refined
+            )
+            sample, cells = self._sample(), (np.searchsorted(self._sampled, rows), columns)
+            is_number = np.bincount(self._owners)[self._owners] == 1
+            return fit_regressions(sample, is_number, cells, guesses - sample[cells])
+
+        if self._prefix or self.imputer.is_plain or not self._ways:
+            return ()
+        if not FEWEST_COLUMNS <= self.job.values.shape[1] <= MOST_COLUMNS:
+            return ()
+        return self._part(f"regressions beside {self._name * is_refined or 'linear'}", fit)
 
     def _part(self, name: str, fit: Callable[[], T]) -> T:
         return self._parts.fitted(self._prefix + name, fit)
@@ -254,7 +281,8 @@ class CellModel:
             with blas_threads(1):
                 for rows in row_chunks(*data.shape, budget=_CELLS_PER_BATCH):
                     mean[rows] = reference.fill(data[rows], mean[rows], job.resources.n_threads)
-        return self._restored(data, mean, lambda: self._std(data, mean, name, variance), with_std)
+        own_std = self._deviations(data, mean, name, variance) if with_std else None
+        return self._finished(data, mean, own_std, is_refined)
 
     def _guesses(self, name: str) -> np.ndarray:
         """Return the standardised guesses at the held-out cells of the fill with this name."""
@@ -277,6 +305,7 @@ class CellModel:
         def fit() -> Spread:
             sample, p = self._sample(), self.job.values.shape[1]
             spread = Spread.plain(np.nan_to_num([np.fmin.reduce(sample), np.fmax.reduce(sample)]))
+            variances = observed_means(sample * sample)
             sample, folds = sample[: max(_CELLS_FOR_SPREAD // p, 100)], self._linear.folds
             guesses = np.split(self._guesses(name), np.cumsum(list(map(len, folds)), dtype=int))
             found = []
@@ -294,9 +323,16 @@ class CellModel:
                 return spread
             signs, columns, errors = map(np.concatenate, zip(*found, strict=True))
             is_graded = ((spread.extremes[0] < sample) & (sample < spread.extremes[1])).any(axis=0)
-            return spread.fitted(signs, columns, errors, is_graded)
+            return spread.fitted(signs, columns, errors, is_graded, variances)
 
         return self._part(f"spread of {name or 'linear'}", fit)
+
+    def _deviations(
+        self, data: np.ndarray, mean: np.ndarray, name: str, variance: np.ndarray | None
+    ) -> np.ndarray:
+        """Those of coin tosses need no fit, as they follow from the finished mean."""
+        is_coin = self._natural[1]
+        return np.zeros(data.shape, "f") if is_coin else self._std(data, mean, name, variance)
 
     def _std(
         self, data: np.ndarray, mean: np.ndarray, name: str, variance: np.ndarray | None = None
@@ -313,18 +349,26 @@ class CellModel:
     def _natural(self) -> tuple[np.ndarray, bool]:
         return self._part("bounds", lambda: _natural_bounds(self.job.values[self._sampled]))
 
-    def _restored(
-        self, data: np.ndarray, mean: np.ndarray, std: Callable[[], np.ndarray], with_std: bool
+    def _finished(
+        self, data: np.ndarray, mean: np.ndarray, std: np.ndarray | None, is_refined: bool
     ) -> Moments:
-        """A table with two values in each column has the deviations of coin tosses."""
+        """Let the columns' own regressions fill what they can, and restore the units."""
+        if regressions := self._regressions(is_refined):
+            mean = mean.copy()
+        for regression in regressions:
+            closer, j = regression.predict(data), regression.target
+            rows = np.isnan(data[:, j]) & ~np.isnan(closer)
+            mean[rows, j] = closer[rows]
+            if std is not None:
+                std[rows, j] = regression.std
         units, (low, high) = self.job.units, self._natural[0]
         with np.errstate(over="ignore"):
             mean = units.restore(mean).clip(low, high)
-        if not with_std:
+        if std is None:
             return Moments(mean, np.zeros(()))
-        if self._natural[1]:
+        if self._natural[1]:  # With two values in each column, holes are coin tosses.
             return Moments(mean, np.sqrt(mean - low) * np.sqrt(high - mean) * np.isnan(data))
-        return Moments(mean, std() * units.spread)
+        return Moments(mean, std * units.spread)
 
 
 def _natural_bounds(values: np.ndarray) -> tuple[np.ndarray, bool]:

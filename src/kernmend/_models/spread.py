@@ -56,7 +56,12 @@ class Spread:
         return np.log(np.array(signs, np.float32)).T
 
     def fitted(
-        self, signs: np.ndarray, j: np.ndarray, errors: np.ndarray, is_graded: np.ndarray
+        self,
+        signs: np.ndarray,
+        j: np.ndarray,
+        errors: np.ndarray,
+        is_graded: np.ndarray,
+        column_variances: np.ndarray,
     ) -> "Spread":
         """Fit a gamma regression to the errors of held-out cells in the columns j.
 
@@ -81,8 +86,13 @@ class Spread:
             if step < _STEPS:
                 score = design.T @ (ratios[used] - 1) - ridge @ slopes
                 slopes += _PACE * (inverse @ score).clip(-1, 1)
+                slopes[0] = max(slopes[0], -1)  # a surer linear model never means a wider error
         core = min(np.sqrt(np.median(ratios[used]) / _MEDIAN_SQUARE), 1)
-        levels = _levels(squares * variances, np.exp(signs @ slopes) * variances, j, counts)
+        found, expected = squares * variances, np.exp(signs @ slopes) * variances
+        # On average a fill is no less certain than its column's mean, unless its errors say so.
+        most = np.maximum(np.bincount(j, found, p), counts * column_variances)
+        sums, levels = np.bincount(j, expected, p), _levels(found, expected, j, counts)
+        np.divide(most, sums, out=levels, where=levels * sums > most)
         # The variance of a level that few cells have set widens the deviation.
         levels *= np.exp(-centre @ slopes) * (1 + 2 / (counts + _COLUMN_PRIOR))
         return replace(self, levels=levels, slopes=slopes, ranges=ranges, core=float(core))

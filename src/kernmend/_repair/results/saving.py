@@ -11,7 +11,8 @@ import numpy as np
 
 from kernmend._core.atomic import replacing
 from kernmend._core.delimited import write_delimited
-from kernmend._core.matrices.base import SymmetricMatrix, bands
+from kernmend._core.matrices.base import SMALL_TILE, SymmetricMatrix, bands
+from kernmend._core.matrices.computed import ComputedMatrix, compute_tile
 from kernmend._core.matrices.sources import FactorSource
 from kernmend._tables.containers import Labels
 
@@ -83,6 +84,8 @@ def _write_npz(
     if factor is not None and extra_diagonal is not None:
         arrays |= {"factor": factor, "extra_diagonal": extra_diagonal}
     source = getattr(matrix, "source", None)
+    if factor is not None and isinstance(matrix, ComputedMatrix):
+        source = _as_factor(matrix, factor)
     if compact := isinstance(source, FactorSource) and extra_diagonal is not None:
         arrays |= {"lower": source.lower, "upper": source.upper, "diagonal": source.diagonal}
     with zipfile.ZipFile(path, "w") as archive:
@@ -94,6 +97,16 @@ def _write_npz(
                 _write_header(file, matrix)
                 for rows in bands(matrix.n, matrix.tile_size):
                     file.write(matrix.band(rows).tobytes())
+
+
+def _as_factor(matrix: ComputedMatrix, factor: np.ndarray) -> FactorSource:
+    """A model's entries are products of its factor, and only rounding takes them out of range."""
+    if isinstance(matrix.source, FactorSource):
+        return matrix.source
+    tiles = (compute_tile(matrix.source, b, b, 1) for b in bands(matrix.n, SMALL_TILE))
+    diagonal = np.concatenate([tile.diagonal().copy() for tile in tiles])
+    largest = np.array(diagonal.max())
+    return FactorSource(factor, diagonal.astype(float), np.array(-largest), largest)
 
 
 def _write_text(
