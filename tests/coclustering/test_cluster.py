@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import datasets
 from sklearn.metrics import adjusted_rand_score
@@ -69,6 +70,34 @@ def test_rows_beyond_the_sample_are_placed():
 )
 def test_the_number_of_clusters_is_found(X, truth):
     assert adjusted_rand_score(truth, km.cluster(X)) == 1
+
+
+def plain_tables():
+    rng = np.random.default_rng(0)
+    points, _ = datasets.make_blobs(300, centers=[[0, 0], [9, 9], [18, 0]], random_state=0)
+    labels = {"sex": rng.choice(list("mf"), 300), "city": rng.choice(list("abcd"), 300)}
+    return {
+        "many rows": (rng.normal(size=(1500, 8)), 1),
+        "counts": (rng.poisson(2, (400, 2)), 1),
+        "copies": (np.repeat(rng.normal(size=(100, 5)), 5, axis=0), 1),
+        "vague rows": (np.where(rng.random(points.shape) < 0.1, np.nan, points), 3),
+        "idle categories": (
+            pd.DataFrame(points[:, [0, 1, 0]] + rng.random((300, 3))).assign(**labels),
+            3,
+        ),
+    }
+
+
+@pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
+@pytest.mark.parametrize("name", plain_tables())
+def test_gaps_that_mean_nothing_add_no_cluster(name):
+    X, count = plain_tables()[name]
+    assert km.cluster(X).max() + 1 == count
+
+
+def test_few_points_of_one_cloud_are_rarely_split():
+    clouds = np.random.default_rng(0).normal(size=(30, 15, 4))
+    assert sum(km.cluster(X).any() for X in clouds) <= 4
 
 
 def test_new_rows_are_placed_on_their_ring():

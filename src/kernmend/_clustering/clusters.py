@@ -7,6 +7,7 @@ import numpy as np
 from kernmend._clustering.centres import MOST_IN_TREE, best_centres, labels_of
 from kernmend._clustering.counting import MOST_CLUSTERS, count_clusters
 from kernmend._clustering.embedding import NEIGHBOURS, Axes, DiffusionMap, escape_rate, steps_to
+from kernmend._core.progress import Progress
 from kernmend._core.threads import blas_threads
 from kernmend._search.squares import cross_squares
 from kernmend._tables.holdout import at_most_rows
@@ -17,12 +18,42 @@ _FEWEST_AXES = 10
 _CLEARLY_LESS = 0.7
 # A point is isolated if its third neighbour is this many radii of the whole cloud away.
 _ISOLATED = 3.0
+# A row may lie in any cluster if its holes hide this share of the cloud's variance.
+_VAGUE = 0.15
 
 
 def cluster_bytes(n: int, width: int, n_clusters: int | None) -> int:
     """Bound the memory to cluster n points, with the points themselves."""
-    per_point = 3 * width + 4 * (n_clusters or MOST_CLUSTERS) + 10 * NEIGHBOURS
+    per_point = (
+        (3 if n_clusters else 6) * width + 4 * (n_clusters or MOST_CLUSTERS) + 10 * NEIGHBOURS
+    )
     return 8 * n * per_point + 16 * min(n, MOST_IN_TREE) ** 2
+
+
+def number_of_clusters(
+    points: np.ndarray, deviations: np.ndarray, steps: np.ndarray, progress: Progress
+) -> int:
+    """Count the dense regions. Cells have `deviations` if filled, and lie on grids of `steps`.
+
+    Vague fills pile up at their means, and counts, scores and categories at their few values. The
+    gaps between such piles are no valleys, so the first are left out and the others spread out.
+    """
+    rng, rows = np.random.default_rng(0), at_most_rows(np.arange(len(points)), _MOST_FITTED)
+    distinct = rows[np.sort(np.unique(points[rows], axis=0, return_index=True)[1])]
+    # Rows on a grid outnumber its axes, and tie along them. Other equal rows are copies.
+    n_untied = np.diff(np.sort(points[distinct], axis=0), axis=0).all(axis=0).sum()
+    has_copies = n_untied > 1 or len(distinct) <= points.shape[1]
+    if has_copies and len(distinct) > MOST_CLUSTERS:
+        rows = distinct
+    with blas_threads(1):
+        variance = _without_isolated(points[rows], 1).var(axis=0).sum()
+        errors = np.square(deviations[rows]).sum(axis=1)
+        rows = rows[errors <= max(_VAGUE * variance, np.median(errors))]
+        sample = points[rows]
+        if not has_copies or len(distinct) > MOST_CLUSTERS:
+            sample += steps[rows] * rng.uniform(-0.5, 0.5, sample.shape)
+        sample = _without_isolated(sample, 1)
+        return count_clusters(Axes.fit(sample, MOST_CLUSTERS, rng)(sample), progress)
 
 
 @dataclass(frozen=True)
@@ -35,17 +66,12 @@ class Clusters:
 
     @classmethod
     def fit(
-        cls, points: np.ndarray, n_clusters: int | None, rng: np.random.Generator
+        cls, points: np.ndarray, n_clusters: int, rng: np.random.Generator
     ) -> tuple["Clusters", np.ndarray]:
-        """Return the model and the labels, in order of appearance. None chooses the number."""
+        """Return the model and the labels, in order of appearance."""
         with blas_threads(1):
-            sample = at_most_rows(points, max(_MOST_FITTED, 10 * (n_clusters or 0)))
-            sample = _without_isolated(sample, n_clusters or 1)
-            if n_clusters is None:
-                n_clusters = count_clusters(
-                    Axes.fit(sample, MOST_CLUSTERS, np.random.default_rng(0))(sample)
-                )
-            model = cls._of_sample(sample, n_clusters, rng)
+            sample = at_most_rows(points, max(_MOST_FITTED, 10 * n_clusters))
+            model = cls._of_sample(_without_isolated(sample, n_clusters), n_clusters, rng)
         embedded = model.embed(points)
         labels = labels_of(embedded, model.centres)
         in_order_of_appearance = labels[np.sort(np.unique(labels, return_index=True)[1])]

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
 from kernmend._clustering.centres import WardTree, labels_of
+from kernmend._core.progress import Progress
 from kernmend._core.tasks import check_cancelled
 from kernmend._search.kmeans import k_means
 
@@ -22,11 +23,14 @@ _PATIENCE = 9
 _FEWEST_VOTES, _NEIGHBOURING_PIECES, _STEPS = 3, 5, 15
 # A valley has at most this share of the lower peak's density.
 _VALLEY = 0.6
+# Few points often leave a gap by chance. They need more evidence, unless the spread of their two
+# pieces is only this share of the distance.
+_FEW_POINTS, _EVIDENCE_OF_FEW, _COMPACT = 75, 7.0, 0.16
 # Windows in which points are counted, on a line with the two centres at 0 and 1.
 _PLACES, _HALF_WIDTHS = np.linspace(0, 1, 13), np.array([[1 / 4], [1 / 8]])
 
 
-def count_clusters(points: np.ndarray) -> int:
+def count_clusters(points: np.ndarray, progress: Progress) -> int:
     """`points` are on their principal axes, the widest first."""
     if (most := min(MOST_CLUSTERS, len(points) // 4)) < 2:
         return 1
@@ -39,6 +43,7 @@ def count_clusters(points: np.ndarray) -> int:
         pieces = [leading[labels == k] for k in np.flatnonzero(np.bincount(labels) > 2)]
         # The more pieces, the more chances for a valley by accident.
         counts[n_pieces] = _count_groups(pieces, max(4, 2 * np.log(2 * n_pieces + 1)))
+        progress.reach(n_pieces / (n_pieces + _PATIENCE))
         if n_pieces >= max(counts, key=counts.__getitem__) + _PATIENCE:
             break
     votes = Counter(count for count in counts.values() if count > 1)
@@ -57,8 +62,28 @@ def _count_groups(pieces: list[np.ndarray], least_evidence: float) -> int:
     nearest = np.argsort(cdist(centres, centres), axis=1)[:, 1 : _NEIGHBOURING_PIECES + 1]
     is_joined = np.zeros((len(pieces), len(pieces)), bool)
     for i, j in {(min(i, j), max(i, j)) for i, row in enumerate(nearest) for j in row}:
-        is_joined[i, j] = _valley_evidence(_along_line(pieces[i], pieces[j])) < least_evidence
+        places = _along_line(pieces[i], pieces[j])
+        spread = np.std(places - np.repeat([0, 1], [len(pieces[i]), len(pieces[j])]))
+        is_chancy = len(places) < _FEW_POINTS and spread > _COMPACT
+        needed = max(least_evidence, _EVIDENCE_OF_FEW * is_chancy)
+        is_joined[i, j] = (
+            _valley_evidence(places) < needed
+            or _valley_evidence(np.append(places, _others_between(pieces, i, j))) < needed
+        )
     return int(connected_components(is_joined, directed=False)[0])
+
+
+def _others_between(pieces: list[np.ndarray], i: int, j: int) -> np.ndarray:
+    """Return the places of the other pieces' points that lie near the line from piece i to j.
+
+    In many dimensions they take most of the room between two pieces, which feigns a valley.
+    """
+    start = pieces[i].mean(axis=0)
+    line, points = pieces[j].mean(axis=0) - start, np.vstack(pieces) - start
+    is_own = np.repeat(np.isin(np.arange(len(pieces)), (i, j)), list(map(len, pieces)))
+    along = points @ line / (line @ line)
+    across = np.einsum("ij,ij->i", points, points) - along**2 * (line @ line)
+    return along[~is_own & (across <= np.median(across[is_own]))]
 
 
 def _along_line(one: np.ndarray, other: np.ndarray) -> np.ndarray:

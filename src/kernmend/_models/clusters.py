@@ -5,12 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from kernmend._clustering.clusters import Clusters, cluster_bytes
+from kernmend._clustering.clusters import Clusters, cluster_bytes, number_of_clusters
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import require_memory
 from kernmend._core.options import check_flag
+from kernmend._core.progress import progress_bar
 from kernmend._models.coding import Coding
 from kernmend._models.table import FittedTable
+from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.kinds import TypedTable
 from kernmend._tables.scaling import Units
 from kernmend._tables.units import have_one_unit, warn_of_units
@@ -41,6 +43,24 @@ class Points:
             mean = np.where(is_outlier, fitted.without_outliers(fills), mean)
         return np.nan_to_num(self.units.standardised(self.coding.encode(mean)), copy=False)
 
+    def blur(self, fitted: FittedTable) -> tuple[np.ndarray, np.ndarray]:
+        """Return the deviations of the fitted points' cells, and the step of each axis' grid."""
+        values, owners = fitted.ordinary_values, self.coding.owners
+        fitted.require_room(len(values), with_std=True)
+        steps = np.array([_step(x) for x in self.coding.encode(at_most_rows(values)).T])
+        # Levels lie on the corners of a simplex, where cubes of one step would barely touch.
+        steps[np.bincount(owners)[owners] > 1] *= 2
+        unit = (self.units.spread > 0) / self.units.scale
+        return np.nan_to_num(fitted.expected().std)[:, owners] * unit, steps * unit
+
+
+def _step(cells: np.ndarray) -> float:
+    """Return the usual gap between the values of a column in which they recur, and else zero."""
+    values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    if len(values) < 2 or counts.mean() < 2:
+        return 0.0
+    return float(np.quantile(np.diff(values.astype(float)), 0.5, method="lower"))
+
 
 @dataclass(frozen=True)
 class TableClusters:
@@ -66,6 +86,11 @@ class TableClusters:
             fitted = FittedTable(fitted.typed, options, resources)
         points = Points.of(fitted, standardize)
         rows = points(fitted)
+        if n_clusters is None:
+            arrays = np.broadcast_arrays(rows, *points.blur(fitted))
+            cells, deviations, steps = (x.T if axis else x for x in arrays)
+            with progress_bar("cluster", resources.progress) as progress:
+                n_clusters = number_of_clusters(cells, deviations, steps, progress)
         clusters, labels = Clusters.fit(
             rows.T if axis else rows, n_clusters, resources.rng("clusters")
         )
