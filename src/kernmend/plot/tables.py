@@ -1,6 +1,6 @@
 """A table as a heat map."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 
 from kernmend._tables.containers import Labels
 from kernmend._tables.table import as_table
+from kernmend._tables.units import have_one_unit
 from kernmend.plot.style import prepared_axes
 
 _MOST_BORDERS, _MOST_NAMES, _LONGEST_NAME = 50, 80, 24
@@ -24,16 +25,18 @@ class _Layout(NamedTuple):
     starts: np.ndarray
 
 
-def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any = None) -> Any:
+def heatmap(
+    X: Any, clusters: Any = None, *, standardize: bool | Literal["auto"] = "auto", ax: Any = None
+) -> Any:
     """Draw a table with its holes, the rows and columns of each cluster side by side.
 
     Parameters
     ----------
     X : array or frame of shape (n, p)
-    clusters : CoClustering, or a pair (row labels, column labels), optional
+    clusters : CoClustering, row labels, or a pair (row labels, column labels), optional
         Either of the pair may be None. A Series is matched to a frame by its index.
-    standardize : bool, default False
-        Colour each column on its own scale.
+    standardize : bool or "auto", default "auto"
+        Colour each column on its own scale. "auto" does so if they seem to have different units.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default on a new figure.
 
@@ -57,21 +60,23 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
     >>> from sklearn.datasets import load_iris
     >>> X = load_iris().data[::3]
     >>> X[0, :2] = float("nan")
-    >>> plot.heatmap(X, (km.cluster(X, 3), None)).get_title()
+    >>> plot.heatmap(X, km.cluster(X, 3)).get_title()
     '1% missing (white)'
     """
     table = as_table(X, dtype=np.float64, check_input=False)
     values = np.ma.masked_invalid(table.values)
     if values.count() == 0:
         raise ValueError("X has no observed cell to draw")
+    if standardize == "auto":
+        standardize = not have_one_unit(table.values, values.count(axis=0) > 0)
     if standardize:
         spread = values.std(axis=0).filled(0)
         values = (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)
     if hasattr(clusters, "row_labels"):
         clusters = clusters.row_labels, clusters.column_labels
-    if clusters is not None and not (isinstance(clusters, tuple) and len(clusters) == 2):
-        raise TypeError("clusters must be a CoClustering or a pair (row labels, column labels)")
-    down, across = (None, None) if clusters is None else clusters
+    down, across = (
+        clusters if isinstance(clusters, tuple) and len(clusters) == 2 else (clusters, None)
+    )
     rows = _laid_out(values, _aligned(down, table.row_labels), "row")
     columns = _laid_out(values.T, _aligned(across, table.column_labels), "column")
 
