@@ -99,3 +99,41 @@ def under_a_limit():
 def test_every_answer_knows_that_the_holes_are_low(under_a_limit, answer):
     low, at_random, truth = map(answer, under_a_limit)
     assert np.abs(low - truth).mean() < 0.7 * np.abs(at_random - truth).mean()
+
+
+def total_among_noise(n, n_unrelated):
+    """The first column is the sum of the next two, to within a twentieth."""
+    rng = np.random.default_rng(0)
+    full = rng.standard_normal((n, 3 + n_unrelated))
+    full[:, 0] = full[:, 1] + full[:, 2] + 0.05 * full[:, 0]
+    holes = np.zeros(full.shape, bool)
+    holes[::5, 0] = True
+    return np.where(holes, np.nan, full), full
+
+
+@pytest.mark.parametrize("shape", [(200, 40), (200, 130), (130, 160)])
+def test_a_close_relation_is_not_lost_among_unrelated_columns(shape):
+    table, full = total_among_noise(*shape)
+    model, new = km.fit(table[:-30]), slice(-30, None)
+    for rows, (filled, std) in (
+        (slice(-30), model.impute(return_std=True)),
+        (new, model.impute(table[new], return_std=True)),
+    ):
+        assert rmse(filled, full[rows], table[rows]) < 0.1
+        assert std[np.isnan(table[rows])] == pytest.approx(0.05, rel=0.4)
+    assert model.report().error[0] < 0.1
+
+
+def test_a_close_relation_is_not_followed_far_beyond_its_rows():
+    table = total_among_noise(200, 40)[0]
+    table[:, 3:6] = np.exp(3 * table[:, 3:6])
+    table[:, 6] = np.minimum(table[:, 3], 1e3) + 0.01 * table[:, 6]
+    new = table[:1].copy()
+    new[0, [3, 6]] = 1e6, np.nan
+    assert km.fit(table).impute(new)[0, 6] < 1e5
+
+
+def test_the_report_rounds_the_baseline_like_the_fills():
+    counts = pd.DataFrame(np.random.default_rng(0).integers(2, size=(2000, 3)) * [1, 1, 2])
+    report = km.fit(counts.add_prefix("x")).report()
+    assert (report.error < 1.2 * report.baseline_error).all()

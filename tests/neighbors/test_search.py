@@ -1,6 +1,7 @@
 """`neighbors` and `distances`: exact for their estimate, and right on complete tables."""
 
 import pickle
+import warnings
 from functools import partial
 
 import numpy as np
@@ -232,6 +233,12 @@ def test_what_cannot_fit_is_refused_before_the_fit(monkeypatch):
         km.neighbors(X, 2000, memory_limit="8GB")
     with pytest.raises(MemoryLimitError, match="distances"):
         km.affinity(np.tile(X, (5, 1)), estimator="model").distances()
+
+
+def test_gower_refuses_a_sparse_table_that_would_not_fit_dense():
+    stars = sparse.random_array((1000, 5000), density=0.004, format="csr", random_state=0)
+    with pytest.raises(MemoryLimitError), warnings.catch_warnings(action="ignore"):
+        km.neighbors(stars, metric="gower", implicit="missing", memory_limit="300MB")
 
 
 def test_the_progress_bar_ends_full(capsys):

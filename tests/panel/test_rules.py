@@ -6,6 +6,8 @@ import pytest
 from sklearn import datasets
 
 import kernmend as km
+from kernmend._models.rules.projection import project
+from kernmend._models.rules.relations import Relation
 from kernmend._models.rules.search import find_rules
 from kernmend._tables.kinds import as_typed_table
 from kernmend.cli.entry import main
@@ -191,3 +193,19 @@ def test_a_new_customer_gets_their_own_name_and_level(rng):
     filled = km.fit(table).impute(new)
     assert filled.name.fillna("").tolist() == ["Ada", "Ada", ""]
     assert filled.plan.tolist() == ["c", "c", "a"]
+
+
+def test_a_rounded_total_is_not_solved_for_a_part_below_its_rounding(rng):
+    legal = km.fit(rng.normal(0, 100, (30, 3)))._fitted.legal
+    relation = Relation(np.arange(3), np.array([1, 1e-3, -1]), 0.0, noise=0.29, decimals=None)
+    cells, holes = np.array([[10.4, 1, 10], [9, 1, 10]]), np.eye(3, dtype=bool)[[1, 0]]
+    project(cells, np.ones((2, 3)), holes, [relation], [], legal)
+    np.testing.assert_allclose(cells, [[10.4, 1, 10], [9.999, 1, 10]])
+
+
+@pytest.mark.parametrize("n", [12, 40])
+def test_columns_that_are_exact_lines_in_time_are_filled(n):
+    full = np.arange(float(n))[:, None] * [1, 2, 3]
+    table = full.copy()
+    table[n // 2, 2] = np.nan
+    np.testing.assert_allclose(km.impute(table), full, atol=1e-3)

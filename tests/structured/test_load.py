@@ -84,7 +84,7 @@ def test_other_archives_are_refused(tmp_path, changes, words):
 def test_a_file_that_was_cut_short_is_refused(tmp_path):
     km.calibrate(FRAME).save(path := tmp_path / "result.npz")
     path.write_bytes(path.read_bytes()[:-200])
-    with pytest.raises(ValueError, match="not a whole result"):
+    with pytest.raises(ValueError, match="no whole model or result"):
         km.load(path)
 
 

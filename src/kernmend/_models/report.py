@@ -43,6 +43,7 @@ def held_out_errors(fitted: FittedTable) -> np.ndarray:
     usual, is_category = observed_means(values), typed.are("category")
     for j, category in coding.categories.items():
         usual[j] = category.counts.argmax()
+    usual = fitted.legal.nearest(usual[None])  # rounded like a fill
     counts, errors = np.sum(~np.isnan(truth), axis=0), []
     for gaps in (np.nan_to_num(guessed - truth), np.nan_to_num(usual - truth)):
         with np.errstate(invalid="ignore", divide="ignore"):

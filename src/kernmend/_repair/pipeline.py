@@ -11,7 +11,7 @@ from kernmend._core.matrices.computed import ComputedMatrix, compute_tile
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.spectrum import LEADING_BLOCK, has_cholesky, is_psd
 from kernmend._core.matrices.survey import Survey
-from kernmend._core.progress import Monitor
+from kernmend._core.progress import Monitor, progress_bar
 from kernmend._core.threads import blas_threads_for
 from kernmend._repair.results.affinity import Affinity
 from kernmend._repair.results.outcome import Outcome
@@ -82,7 +82,8 @@ class Calibration:
         self._refuse_early(run)
         matrix = storage.store(estimate, settings, solver, run)
         fill_tol = run.tol if constraints.unknown == "mean" else np.inf
-        found = sufficient_survey(matrix, estimate, fill_tol, run.generator(6))
+        with progress_bar("read", settings.progress and self.n > TILE) as progress:
+            found = sufficient_survey(matrix, estimate, fill_tol, run.generator(6), progress)
         if self.check_input:
             refuse_mistakes(estimate, found, constraints.diagonal)
         box = constraints.box(estimate, found.diagonal, settings.threads)

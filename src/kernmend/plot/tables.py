@@ -1,6 +1,6 @@
 """A table as a heat map."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -9,7 +9,6 @@ from scipy import linalg, sparse
 
 from kernmend._tables.containers import Labels
 from kernmend._tables.table import as_table
-from kernmend._tables.units import have_one_unit
 from kernmend.plot.style import prepared_axes
 
 _MOST_BORDERS, _MOST_NAMES, _LONGEST_NAME = 50, 80, 24
@@ -25,9 +24,7 @@ class _Layout(NamedTuple):
     starts: np.ndarray
 
 
-def heatmap(
-    X: Any, clusters: Any = None, *, standardize: bool | Literal["auto"] = "auto", ax: Any = None
-) -> Any:
+def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any = None) -> Any:
     """Draw a table with its holes, the rows and columns of each cluster side by side.
 
     Parameters
@@ -35,8 +32,8 @@ def heatmap(
     X : array or frame of shape (n, p)
     clusters : CoClustering, row labels, or a pair (row labels, column labels), optional
         Either of the pair may be None. A Series is matched to a frame by its index.
-    standardize : bool or "auto", default "auto"
-        Colour each column on its own scale. "auto" does so if they seem to have different units.
+    standardize : bool, default False
+        Colour each column on its own scale.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default on a new figure.
 
@@ -67,8 +64,6 @@ def heatmap(
     values = np.ma.masked_invalid(table.values)
     if values.count() == 0:
         raise ValueError("X has no observed cell to draw")
-    if standardize == "auto":
-        standardize = not have_one_unit(table.values, values.count(axis=0) > 0)
     if standardize:
         spread = values.std(axis=0).filled(0)
         values = (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)

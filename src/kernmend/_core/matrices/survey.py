@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from kernmend._core.matrices.base import SymmetricMatrix, bands, length
+from kernmend._core.progress import Progress
 from kernmend._ext.tile_passes import summarise_rows
 
 _EXAMPLES = 3
@@ -46,10 +47,16 @@ class Survey:
         return (self.total - float(np.nansum(self.diagonal, dtype=float))) / count if count else 0.0
 
 
-def survey(matrix: SymmetricMatrix) -> Survey:
-    n = matrix.n
+def survey(matrix: SymmetricMatrix, progress: Progress | None = None) -> Survey:
+    n, visit = matrix.n, partial(_survey_tile, matrix.visit_threads)
+
+    def counted(rows: slice, columns: slice, tile: np.ndarray) -> tuple[slice, slice, Survey]:
+        assert progress is not None
+        progress.advance((1 + (rows != columns)) * tile.size / n**2)
+        return visit(rows, columns, tile)
+
     whole = Survey(0, 0, np.inf, -np.inf, 0, [], np.empty(n, matrix.dtype), np.zeros(n, np.intp))
-    for rows, columns, part in matrix.map_tiles(partial(_survey_tile, matrix.visit_threads)):
+    for rows, columns, part in matrix.map_tiles(counted if progress and matrix.is_local else visit):
         copies = 1 if rows == columns else 2
         whole.total += copies * part.total
         whole.squares += copies * part.squares

@@ -45,13 +45,16 @@ class Regression:
             size = _usual(errors / deviations) * deviations
             trust = 1 / (size * np.maximum(np.abs(errors), size / 4))
             precision = (filled.T * trust) @ filled + np.eye(width) * (2 * width / usual**2)
+            # An exact fit gives its rows so much trust that the ridge would be lost in rounding.
+            precision += np.eye(width) * 1e-12 * precision.trace()
             weights = np.linalg.solve(precision, (trust * target) @ filled)
             errors = target - filled @ weights
         # What the missing features add is known, and the rest is noise.
-        added = (unknown @ weights @ weights)[kinds]
-        trials = _usual(errors) ** 2 * np.geomspace(0.01, 2, 12)[:, None] + added
+        added = (unknown @ weights @ weights)[kinds].clip(0)
+        noises = _usual(errors) ** 2 * np.geomspace(0.01, 2, 12)
+        trials = noises[:, None] + added
         losses = np.log((np.abs(errors) / np.sqrt(trials)).mean(axis=1) + 1e-300)
-        noise = (trials - added)[(losses + np.log(trials).mean(axis=1) / 2).argmin(), 0]
+        noise = noises[(losses + np.log(trials).mean(axis=1) / 2).argmin()]
         spread = spread_of(errors / np.sqrt(noise + added)) * (n + 2) / max(n - width, 1)
         return cls(scales, covariance, weights, float(noise), spread)
 

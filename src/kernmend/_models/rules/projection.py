@@ -134,6 +134,8 @@ class _System:
 
     def _inverse(self, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         terms = self.weights * spreads[:, None]
+        # Solved for a term that is far below its rounding, a relation would only add noise.
+        terms[np.abs(terms) < self.noises[:, None] / 2] = 0
         scales = np.abs(terms).max(axis=2)
         scales[scales == 0] = np.inf
         terms /= scales[:, :, None]

@@ -35,7 +35,9 @@ def load_npz(path: FilePath, n_threads: int, limit: int | None) -> Affinity:
         raise
     except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} is not a whole result of Affinity.save: {cause}") from error
+        raise ValueError(
+            f"{path} is no whole model or result that kernmend saved: {cause}"
+        ) from error
 
 
 def affinity_of(stored: dict[str, Any], n_threads: int) -> Affinity:

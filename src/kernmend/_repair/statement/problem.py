@@ -10,6 +10,7 @@ from kernmend._core.matrices.base import SymmetricMatrix, TileSource
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.sources import EditedSource
 from kernmend._core.matrices.survey import Survey, sampled_survey, survey
+from kernmend._core.progress import Progress
 from kernmend._repair.solving.run import Solution
 from kernmend._repair.statement.box import Box
 from kernmend._repair.statement.constraints import Constraints
@@ -102,7 +103,11 @@ class ScaledProblem:
 
 
 def sufficient_survey(
-    matrix: SymmetricMatrix, estimate: Estimate, tol: float, rng: np.random.Generator
+    matrix: SymmetricMatrix,
+    estimate: Estimate,
+    tol: float,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> Survey:
     """Read enough of the matrix that the mean, where unknown pairs start, is good to `tol`."""
     if (index := matrix.survey_columns) is not None:
@@ -115,11 +120,13 @@ def sufficient_survey(
             index = np.sort(rng.choice(matrix.n, math.ceil(needed), replace=False))
             return sampled_survey(matrix, diagonal, index)
         matrix.survey_columns = None
-    return checked_survey(matrix, estimate)
+    return checked_survey(matrix, estimate, progress)
 
 
-def checked_survey(matrix: SymmetricMatrix, estimate: Estimate) -> Survey:
-    found = survey(matrix)
+def checked_survey(
+    matrix: SymmetricMatrix, estimate: Estimate, progress: Progress | None = None
+) -> Survey:
+    found = survey(matrix, progress)
     if np.isinf(found.magnitude):
         i, j = min(filter(None, matrix.map_tiles(_first_infinite)))
         raise ValueError(

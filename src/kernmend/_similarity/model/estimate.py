@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from kernmend._core.memory import claim_memory
+from kernmend._core.memory import claim_memory, require_memory
 from kernmend._core.progress import Progress, progress_bar
 from kernmend._core.threads import blas_threads
 from kernmend._models.moments import Moments
@@ -29,7 +29,7 @@ from kernmend._tables.kinds import TypedTable
 from kernmend._tables.scaling import observed_means
 from kernmend._tables.table import Table
 
-_CELLS_PER_BATCH, _BATCH_BYTES_PER_CELL = 2**21, 64
+_CELLS_PER_BATCH, _BATCH_BYTES_PER_CELL, _DENSE_BYTES_PER_CELL = 2**21, 64, 100
 # In a larger table each row is filled from itself alone, in time and memory that stay small.
 _MOST_REFINED_CELLS = 2**21
 # An error that few cells carry is mostly below its mean, and counts less: by the first share if
@@ -241,6 +241,9 @@ class ModelEstimate:
     def _mixed(self, new: TypedTable | None) -> MixedSource:
         fitted, features, kept = self._fitted, self._features, self.layout.block
         if self._models_features:
+            n_cells = (new or fitted.typed).table.shape[0] * self.table.shape[1]
+            what, remedy = f"Gower's metric on {n_cells:,} cells", "choose another metric"
+            require_memory(_DENSE_BYTES_PER_CELL * n_cells, None, what, remedy)
             kept = np.flatnonzero(~np.isnan(cells.dense_rows(self.table, slice(None))).all(axis=0))
 
             def narrowed(typed: TypedTable) -> TypedTable:

@@ -11,6 +11,7 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from kernmend._core.linalg import team_matmul
+from kernmend._core.matrices.base import upper_grid
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import require_memory
 from kernmend._core.progress import Progress
@@ -140,8 +141,7 @@ class Twins:
         is_continuous = _is_continuous(layout.split(table, slice(_SORTED_CELLS))[0])
         test, found = TwinTest.of(vectors.dense, holes, is_continuous), np.empty((0, 2), np.intp)
         if n > 1:
-            near = candidates(vectors, n, resources.n_threads)
-            progress.reach(0.8)
+            near = candidates(vectors, n, resources.n_threads, progress.part(0.85))
             pairs = test.confirmed(vectors, holes, *near)
             found = np.column_stack([pairs.left, pairs.right])
         if len(found):
@@ -161,7 +161,9 @@ class Twins:
         vectors, metric = Vectors.stack([fitted, added]), source.record
         holes = np.unpackbits(self.holes, axis=1, count=len(self.layout.block)).view(bool)
         holes = np.vstack([holes, _holes(table, self.layout)])
-        pairs = self.test.confirmed(vectors, holes, *candidates(vectors, source.n, n_threads))
+        pairs = self.test.confirmed(
+            vectors, holes, *candidates(vectors, source.n, n_threads, Progress())
+        )
         # The fitted rows stay as they are, so only the pair's own entry can show it.
         squares = vectors.squares[pairs.left], vectors.squares[pairs.right]
         products = (sum(squares) - self.test.squared_distances(pairs)) / 2
@@ -196,7 +198,9 @@ class _Closeness:
         team_matmul(self._points[rows], self._points[columns].T, n_threads, out, beta=-1.0)
 
 
-def candidates(vectors: Vectors, n_fitted: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+def candidates(
+    vectors: Vectors, n_fitted: int, n_threads: int, progress: Progress
+) -> tuple[np.ndarray, np.ndarray]:
     """Pair rows with their few nearest: the rows after the fitted ones, or if none, those."""
     (n, p), points = vectors.dense.shape, vectors.dense
     halves = (np.einsum("ij,ij->i", points, points) + vectors.own) / 2
@@ -206,24 +210,26 @@ def candidates(vectors: Vectors, n_fitted: int, n_threads: int) -> tuple[np.ndar
         matrix = ComputedMatrix(closeness, n_threads, tile_size=_LEAF)
         with outer_team(n_threads):
             if n == n_fitted:
-                others = largest_per_row(matrix, k)[0]
+                share = 1 / len(upper_grid(n, _LEAF))
+                others = largest_per_row(matrix, k, step=lambda: progress.advance(share))[0]
             else:
                 others = largest_in_tiles(
                     matrix.tile, queries, n_fitted, k, n_threads, shape=(_LEAF, _LEAF)
                 )[0]
     else:
-        others = _nearest_in_leaves(points, halves, k, n_threads)
+        others = _nearest_in_leaves(points, halves, k, n_threads, progress)
     rows, others = np.repeat(queries, k), others.ravel()
     pairs = np.sort(np.minimum(rows, others) * n + np.maximum(rows, others))
     return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], n)
 
 
 def _nearest_in_leaves(
-    points: np.ndarray, halves: np.ndarray, k: int, n_threads: int
+    points: np.ndarray, halves: np.ndarray, k: int, n_threads: int, progress: Progress
 ) -> np.ndarray:
     """Twins nearly always share a leaf of some random tree, so they need no index."""
 
     def distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        progress.advance(len(rows) / len(points) / _TREES)
         tile = (points[rows] @ points[others].T).astype(float, copy=False)
         return np.subtract(halves[others], tile, out=tile)
 
