@@ -147,7 +147,8 @@ def _cgroup_headroom(root: Path) -> list[int]:
     for controller, mount, limit_file, usage_file, prefix in _CGROUP_FILES:
         group = Path(groups.get(controller, "").lstrip("/"))
         for folder in (root / mount / level for level in (group, *group.parents)):
-            if (limit := _field(folder / limit_file, "")) is not None:
+            # Version 1 spells "no limit" as a huge number, and its statistics are slow to read.
+            if (limit := _field(folder / limit_file, "")) is not None and limit < 2**60:
                 usage = _field(folder / usage_file, "") or 0
                 # Cached files count as used, but give way to an allocation.
                 for cache in ("active_file", "inactive_file"):

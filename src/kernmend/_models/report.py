@@ -40,7 +40,7 @@ def held_out_errors(fitted: FittedTable) -> np.ndarray:
     std = np.sqrt(observed_means((coded - fitted.prepared.coded[rows]) ** 2)) if coding.logs else 0
     core = np.asarray(std) * fitted.cells.core_share(True) if coding.logs else np.zeros(())
     guessed = fitted.legal.nearest(coding.decode(np.nan_to_num(coded), core, core).mean)
-    usual, is_category = observed_means(values), typed.are("category")
+    usual, is_category = observed_means(values), typed.are("category", "boolean")
     for j, category in coding.categories.items():
         usual[j] = category.counts.argmax()
     usual = fitted.legal.nearest(usual[None])  # rounded like a fill
