@@ -15,6 +15,8 @@ from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.rounded import rounded_product
 from kernmend._core.progress import Monitor
 from kernmend._repair.factored import landmarks
+from kernmend._repair.factored.objective import FactorObjective
+from kernmend._repair.factored.ritz import Ritz
 from kernmend._repair.factored.search import FactorSearch
 from kernmend._repair.factored.surrogate import Surrogate
 from kernmend._repair.solving import choice
@@ -284,3 +286,17 @@ def test_odd_rows_get_the_columns_that_they_lack(n_odd):
     search.relax(run.tol, 60)
     factor = search.descent.point.factor
     np.testing.assert_allclose(factor @ factor.T, km.calibrate(A).matrix, atol=1e-3)
+
+
+def test_a_row_out_of_place_is_not_taken_for_a_missing_eigenvalue():
+    rng, n = np.random.default_rng(0), 400
+    rows = rng.normal([4, 0, 0], 1, (n, 3))
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    matrix = DenseMatrix(rows @ rows.T, 1)
+    factor = np.column_stack([rows, 1e-4 * np.eye(n)[0]])  # a spare column that sits on row 0
+    factor[0, :3] = -rows[0]
+    box = Box(np.array(-np.inf), np.array(np.inf), np.ones((n, 2)))
+    objective = FactorObjective(matrix, float(np.sum(matrix.array**2)), box, 1)
+    ritz = Ritz.of(objective, objective.at(factor), 1.0)
+    vectors = factor @ ritz.turn
+    assert (ritz.values * np.square(vectors).max(axis=0)).max() < 4
