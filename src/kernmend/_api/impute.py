@@ -171,6 +171,7 @@ def impute(
     )
     options = replace(options, graphs=given_graphs(typed.table, row_graph, column_graph))
     fitted = fitted_table(typed, options, resources)
+    fitted.require_room(typed.table.shape[0])
     warn_of_low_holes(fitted)
     if sample is None:
         result = filled_table(fitted, None, columns, return_std)

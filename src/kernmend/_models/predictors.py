@@ -9,7 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernmend._core.memory import require_memory
+from kernmend._tables.cells import row_chunks
 from kernmend._tables.holdout import at_most_rows
+from kernmend._tables.scaling import observed_means
 
 # Fewer columns blur nothing, and more take too long to search.
 FEWEST_COLUMNS, MOST_COLUMNS = 7, 2000
@@ -18,6 +21,7 @@ _MOST_PREDICTORS, _SEARCHED_ROWS, _ROWS_PER_PREDICTOR = 4, 2000, 5
 _MOST_ERROR, _MOST_ERROR_OF_MORE = 0.7, 0.8
 # The logarithm of the ratio of two errors must exceed so many of its standard errors.
 _PLAIN, _SPREAD_OF_LOG_RATIO = 3.0, np.pi / 2
+_PAIRS_AT_ONCE = 2**16
 _FARTHEST = 8  # in standard deviations of the predictors
 
 
@@ -48,7 +52,10 @@ def fit_regressions(
     (rows, columns), p = cells, data.shape[1]
     counts = np.bincount(columns, minlength=p)
     to_beat = _MOST_ERROR * np.bincount(columns, errors**2, p) / np.maximum(counts, 1)
-    chosen, unexplained = _forward_selection(at_most_rows(data, _SEARCHED_ROWS))
+    related = _correlations(sample := at_most_rows(data, _SEARCHED_ROWS))
+    parts = [_forward_selection(related, part) for part in row_chunks(p, p, budget=_PAIRS_AT_ONCE)]
+    chosen, unexplained = map(np.concatenate, zip(*parts, strict=True))
+    unexplained *= observed_means(np.square(sample))
     found = []
     for j in np.flatnonzero(is_target & (unexplained < to_beat)).tolist():
         tested, rival = rows[columns == j], np.abs(errors[columns == j])
@@ -58,17 +65,24 @@ def fit_regressions(
     return tuple(found)
 
 
-def _forward_selection(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's predictors in order, and roughly the variance that they leave."""
+def _correlations(data: np.ndarray) -> np.ndarray:
+    """Taken on the shared rows, they stay near 1 for a close pair, whatever the holes."""
+    p = data.shape[1]
+    require_memory(4 * p * p + 16 * data.size, None, "Comparing the columns", "pass fewer")
     seen, cells = (data == data).astype(np.float32), np.nan_to_num(data).astype(np.float32)
-    pairs, squares = seen.T @ seen, np.square(cells).T @ seen
-    # Correlations on the shared rows stay near 1 for a close pair, whatever the holes.
-    related = cells.T @ cells / (np.sqrt(squares * squares.T) + 1e-6)
-    related *= pairs >= 2 * _ROWS_PER_PREDICTOR
-    own, left, chosen = np.arange(len(related)), related.copy(), []
+    squares, related = np.square(cells), cells.T @ cells
+    for part in row_chunks(p, p, budget=_PAIRS_AT_ONCE):
+        related[part] /= np.sqrt((squares[:, part].T @ seen) * (seen[:, part].T @ squares)) + 1e-6
+        related[part] *= seen[:, part].T @ seen >= 2 * _ROWS_PER_PREDICTOR
+    return related
+
+
+def _forward_selection(related: np.ndarray, targets: slice) -> tuple[np.ndarray, np.ndarray]:
+    """Return the targets' predictors in order, and roughly the share of variance that is left."""
+    left, chosen = related[targets].copy(), []
     factors: list[np.ndarray] = []  # the rows of each target's Cholesky factor
-    variances = 1 - np.eye(len(own), dtype=np.float32)  # of each candidate, for each target
-    unexplained = np.ones(len(own))
+    own, unexplained = np.arange(len(left)), np.ones(len(left))
+    variances = 1 - np.eye(len(left), len(related), targets.start, "f")  # of each candidate
     for _ in range(_MOST_PREDICTORS):
         gains = np.square(left) / np.maximum(variances, 1e-2) * (variances > 1e-2)
         best = gains.argmax(axis=1)
@@ -79,7 +93,7 @@ def _forward_selection(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         variances -= np.square(factor)
         factors.append(factor)
         chosen.append(best)
-    return np.transpose(chosen), unexplained * squares.diagonal() / np.maximum(pairs.diagonal(), 1)
+    return np.transpose(chosen), unexplained
 
 
 def _nested_fits(

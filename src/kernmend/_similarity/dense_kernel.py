@@ -9,6 +9,8 @@ from kernmend._similarity.rule import CYCLES_PER_CALL, Rule
 from kernmend._tables import cells
 from kernmend._tables.table import Table
 
+_SCRATCH_BYTES = 2**21  # the sums of a block, while a tile is filled
+
 
 def _centres(values: np.ndarray) -> np.ndarray:
     """Return each column's mean; or 0 if most of it is zeros, which the kernel skips."""
@@ -38,7 +40,7 @@ class DenseKernel:
     @property
     def nbytes(self) -> int:
         arrays = self.table.values, self.scales, self.shifts, self.centres
-        return sum(array.nbytes for array in arrays)
+        return sum(array.nbytes for array in arrays) + _SCRATCH_BYTES
 
     def fill(self, top: int, left: int, out: np.ndarray, upper_only: bool, n_threads: int) -> None:
         pairwise_dense.fill_tile(
