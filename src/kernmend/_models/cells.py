@@ -79,7 +79,7 @@ class CellModel:
             return self._finished(data, mean[rows], std[rows] if with_std else None, True)
         refined = self._refined if is_refined else None
         mean, variance = (refined.mean[rows], None) if refined else self._conditional(data)
-        name = self._name if refined else ""
+        name = self._fill_name(is_refined)
         own_std = self._deviations(data, mean, name, variance) if with_std else None
         return self._finished(data, mean, own_std, is_refined)
 
@@ -96,7 +96,7 @@ class CellModel:
 
     def held_out(self) -> Cells:
         """Return the rows and columns of the held-out cells, and the guesses made without them."""
-        rows, columns, guesses = self._held_out(self._across)
+        rows, columns, guesses = self._held_out(True)
         guesses = guesses.copy()
         for regression in () if self.imputer.estimate else self._regressions(True):
             at = np.flatnonzero(columns == regression.target)
@@ -120,8 +120,7 @@ class CellModel:
             return 1.0
         if is_refined and (across := self._across):
             return across.core_share(True)
-        name = self._name if is_refined and not self.imputer.estimate and self._refined else ""
-        return self._spread("named" if self.imputer.estimate else name).core
+        return self._spread(self._fill_name(is_refined)).core
 
     @property
     def smaller_window(self) -> int | None:
@@ -134,22 +133,24 @@ class CellModel:
         if not self.imputer.estimate:
             _ = (self._across or self)._linear
 
-    def _held_out(self, across: "CellModel | None", is_refined: bool = True) -> Cells:
-        """The same in standard units, before any column's own regression."""
-        if across:
+    def _fill_name(self, is_refined: bool) -> str:
+        """The name under which a fill's guesses and spread are kept. The linear one has none."""
+        if self.imputer.estimate:
+            return "named"
+        return self._name if is_refined and self._refined else ""
+
+    def _held_out(self, is_refined: bool) -> Cells:
+        """Like `held_out`, in standard units and before any column's own regression."""
+        if is_refined and (across := self._across):
             columns, rows, guesses = across.held_out()
             return rows, columns, guesses
         cells = np.concatenate([np.empty(0, np.intp), *self._linear.folds])
         rows, columns = np.divmod(cells, self.job.values.shape[1])
-        name = self._name if is_refined and not self.imputer.estimate and self._refined else ""
-        name = "named" if self.imputer.estimate else name
-        return self._sampled[rows], columns, self._guesses(name)
+        return self._sampled[rows], columns, self._guesses(self._fill_name(is_refined))
 
     def _regressions(self, is_refined: bool) -> tuple[Regression, ...]:
         def fit() -> tuple[Regression, ...]:
-            rows, columns, guesses = self._held_out(
-                self._across if is_refined else None, is_refined
-            )
+            rows, columns, guesses = self._held_out(is_refined)
             sample, cells = self._sample(), (np.searchsorted(self._sampled, rows), columns)
             is_number = np.bincount(self._owners)[self._owners] == 1
             return fit_regressions(sample, is_number, cells, guesses - sample[cells])

@@ -73,10 +73,11 @@ def fit_panel(
     are_named = is_named(group) or is_named(time)
     panel = _with_gaining(panel, trials, is_level, are_named, has_owner, is_loose)
     if panel.models or are_named or has_owner:
-        alike = {j for k, j in enumerate(signals.owners.tolist()) if _is_alike(signals, k)}
-        few = {j for j in alike if is_level[j] and np.nanmax(cells[:, j]) < _MOST_INDICATORS}
+        few = {j for j in columns if is_level[j] and np.nanmax(cells[:, j]) < _MOST_INDICATORS}
+        owners = enumerate(signals.owners.tolist())
+        alike = {j for k, j in owners if j in few and _is_alike(signals, k)}
         lasting = panel.models.keys() if panel.time else set()  # These are carried on instead.
-        panel = replace(panel, clustered=tuple(sorted(few - lasting)))
+        panel = replace(panel, clustered=tuple(sorted(alike - lasting)))
     return panel if panel.models or panel.clustered else None
 
 

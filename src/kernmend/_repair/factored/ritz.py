@@ -68,8 +68,10 @@ def _overfills_a_row(
     and looks like a missing eigenvalue.
     """
     n_threads, marks = objective.n_threads, np.zeros(len(values), bool)
+    if not objective.box.trace:
+        return marks
     present = np.einsum("ij,ij->j", axes, team_matmul(current, axes, n_threads))
-    if objective.box.trace and len(new := np.flatnonzero(values > _GROWTH * present)):
+    if len(new := np.flatnonzero(values > _GROWTH * present)):
         turn = team_matmul(basis, axes.take(new, axis=1), n_threads)
         squares = np.square(team_matmul(point.factor, turn, n_threads))
         rows = squares.argmax(axis=0)
