@@ -1,7 +1,8 @@
 """A call of every function that takes `memory_limit`, with each kind of constraint.
 
 A case builds its input for n rows, and returns the call. Iterations are few, as the first ones
-already take all the memory.
+already take all the memory. Size a case to take well over `peaks.LEAST_LIMIT` without a limit, or a
+small saving leaves it with nothing to test.
 """
 
 import tempfile
@@ -58,6 +59,10 @@ def correlations(n):
     return np.clip(np.corrcoef(table(n, missing=0)) + noise + noise.T, -1, 1)
 
 
+def larger_correlations(n):
+    return correlations(3 * n // 2)
+
+
 def pattern(n, share):
     chosen = np.triu(np.random.default_rng(1).random((n, n)) < share, 1)
     return chosen | chosen.T
@@ -94,7 +99,6 @@ def fitted(cls):
 
 # Constraints are given as arrays of the caller, which do not count; copies of them do.
 CONSTRAINTS = {
-    "plain": {},
     "lower": {"lower": 0},
     "bound-arrays": {"lower": lambda n: np.full((n, n), -0.2), "upper": lambda n: np.ones((n, n))},
     "fixed": {"fixed": lambda n: np.eye(n, k=1, dtype=bool) & (np.arange(n) % 2 == 1)},
@@ -104,6 +108,7 @@ CONSTRAINTS = {
     "start": {"start": np.eye},
     "free-diagonal": {"diagonal": None},
 }
+add(km.calibrate, "plain", larger_correlations, **BRIEF)
 for name, constraint in CONSTRAINTS.items():
     add(km.calibrate, name, correlations, **constraint, **BRIEF)
 for method in ("factored", "newton", "dykstra", "admm"):
@@ -121,14 +126,14 @@ add(km.calibrate, "newton", correlations, method="newton", **BRIEF)
 add(km.calibrate, "unknown", with_unknown, **BRIEF)
 add(km.calibrate, "unknown-free", with_unknown, unknown="free", **BRIEF)
 add(km.calibrate, "single", lambda n: correlations(n).astype(np.float32), method="newton", **BRIEF)
-add(km.calibrate, "integers", lambda n: (100 * correlations(n)).astype(np.int16), **BRIEF)
-add(km.calibrate, "asymmetric", lambda n: np.triu(correlations(n)), symmetrize=True, **BRIEF)
+add(km.calibrate, "integers", lambda n: (100 * larger_correlations(n)).astype(np.int16), **BRIEF)
+add(km.calibrate, "asymmetric", lambda n: np.triu(correlations(2 * n)), symmetrize=True, **BRIEF)
 add(km.calibrate, "valid", lambda n: np.eye(2 * n))
-add(km.nearest_correlation, "plain", correlations, **BRIEF)
+add(km.nearest_correlation, "plain", larger_correlations, **BRIEF)
 add(km.nearest_correlation, "frame", lambda n: pd.DataFrame(correlations(n)).iloc[:, ::-1], **BRIEF)
 add(km.nearest_covariance, "plain", lambda n: 4 * correlations(n), **BRIEF)
 add(km.calibrate, "maxdet", with_unknown, unknown="maxdet", **BRIEF)
-add(km.calibrate, "rank", correlations, rank=20, **BRIEF)
+add(km.calibrate, "rank", larger_correlations, rank=20, **BRIEF)
 add(km.calibrate, "factors", with_unknown, n_factors=5, unknown="free", **BRIEF)
 add(km.shrink_to_valid, "plain", correlations)
 add(km.nearest_distances, "unknown", lambda n: 1 - with_unknown(n), max_iter=12)
@@ -148,25 +153,25 @@ add(km.affinity, "sparse", lambda n: sparse.csr_array(binary(n)), **BRIEF)
 add(km.affinity, "columns", lambda n: table(n, 2 * n).T.copy(), between="columns", **BRIEF)
 add(km.affinity, "pairwise", longer(2), estimator="pairwise")
 add(km.affinity, "model", longer(1, 800), estimator="model")
-add(km.affinity, "auto", table)
+add(km.affinity, "auto", longer(1.5))
 add(km.affinity, "auto-rbf", longer(2), "rbf", standardize=True)
 add(km.affinity, "auto-wide", lambda n: table(n // 2, 600))
 add(km.affinity, "auto-sparse", lambda n: sparse.csr_array(binary(n)))
 add(km.neighbors, "pairwise", longer(2), estimator="pairwise")
 add(km.neighbors, "calibrated", longer(1.5), metric="cosine", estimator="calibrated")
 add(km.neighbors, "model", longer(2), estimator="model")
-add(km.neighbors, "auto", table)
+add(km.neighbors, "auto", longer(1.5))
 add(km.neighbors, "reference", longer(2), reference=longer(2), estimator="model")
 add(km.neighbors, "wide", lambda n: table(n, n // 2), metric="pearson", standardize=True)
-add(km.neighbors, "gower", longer(2), metric="gower", estimator="model")
+add(km.neighbors, "gower", longer(3), metric="gower", estimator="model")
 for estimator in ("pairwise", "calibrated", "model"):
     add(km.distances, estimator, table, estimator=estimator)
 
 add(km.covariance, "long", longer(40))
 add(km.covariance, "wide", lambda n: table(40, n // 3), **BRIEF)
-add(km.covariance, "sparse", lambda n: sparse.csr_array(table(8 * n, 60)), shrinkage=0.1, **BRIEF)
+add(km.covariance, "sparse", lambda n: sparse.csr_array(table(12 * n, 60)), shrinkage=0.1, **BRIEF)
 add(km.covariance, "few-cells", lambda n: table(n, 2 * n // 5, 0.7), shrinkage=0.1, max_iter=10)
-add(fitted(MissingCovariance), "long", longer(40), shrinkage=0.1)
+add(fitted(MissingCovariance), "long", longer(60), shrinkage=0.1)
 
 TIMES_AS_LONG = {"kriging": 2, "knn": 4, "em": 20, "mean": 40, "mode": 40, "zero": 40}
 for method in IMPUTERS:
@@ -179,12 +184,12 @@ add(km.impute, "low", lambda n: censored(table(5 * n // 4)), missing="low")
 add(km.impute, "many-neighbours", table, "kriging", n_neighbors=500)
 add(km.impute, "knn-many", longer(4), "knn", n_neighbors=500)
 add(km.impute, "long-mean", lambda n: table(n, n), "mean")
-add(fit, "new-rows", table)
+add(fit, "new-rows", longer(1.5))
 add(fit, "mixed", mixed)
-add(fitted(MultiscaleImputer), "auto", table)
+add(fitted(MultiscaleImputer), "auto", longer(1.5))
 add(fitted(MultiscaleImputer), "both-ways", lambda n: table(n // 4, n // 2))
 add(fitted(MultiscaleImputer), "em", longer(20), "em")
 add(km.cluster, "rows", longer(1.25), 3)
 add(km.multiple_impute, "plain", longer(8), 2)
 add(km.cluster, "columns", lambda n: table(20, 30 * n), 3, between="columns", method="mean")
-add(fitted(MultiscaleClustering), "mean", longer(20), 3, method="mean")
+add(fitted(MultiscaleClustering), "mean", longer(30), 3, method="mean")
