@@ -80,7 +80,7 @@ def test_a_file_is_calibrated_in_less_memory_than_it_takes(tmp_path):
     np.save(tmp_path / "A.npy", A)
     result = km.calibrate(tmp_path / "A.npy", memory_limit=0.95 * A.nbytes, tol=5e-3)
     assert result.method == "factored" and result.converged
-    assert relative_error(result, km.calibrate(A, tol=2e-3).matrix) < 0.015
+    assert relative_error(result, km.calibrate(A, tol=1e-4).matrix) < 2 * 5e-3
 
 
 def test_lanczos_finds_the_lowest_eigenvalue_of_a_large_matrix(monkeypatch):

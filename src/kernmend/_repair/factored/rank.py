@@ -11,7 +11,7 @@ from kernmend._repair.factored.ritz import Ritz
 from kernmend._repair.factored.surrogate import Surrogate
 
 SPARE = 8
-_BLOCK, _LANCZOS_STEPS = 16, 4
+_BLOCK, _LANCZOS_STEPS, _MOST_LANCZOS_STEPS, _STEPS_AHEAD = 16, 4, 16, 3
 # Spare columns speed up the weakest needed ones. As shares of those: the least, and the usual.
 _LEAST_SPARE, _USUAL_SPARE = 0.02, 0.08
 _GROWTH_PER_WEAK_COLUMN = 1.25
@@ -51,16 +51,28 @@ def lowest_slack(
     turn = ritz.turn[:, : int((ritz.values > 0).sum()) + count][:, -count:]
     start[:, : turn.shape[1]] = team_matmul(point.factor, turn, objective.n_threads)
     start[objective.radius == 0] = 0
-    space = Subspace(lambda x: objective.slack_product(point, x), start, objective.n_threads)
-    for _ in range(_LANCZOS_STEPS - 1):
-        if not space.expand(space.image[:, -_BLOCK:]):
-            break
+    space = Subspace(partial(objective.slack_product, point), start, objective.n_threads)
     slack = space.lowest(_BLOCK)
-    if objective.rounded and np.linalg.norm(np.minimum(slack.values, 0)) > harmless:
+    for step in range(1, _MOST_LANCZOS_STEPS):
+        if space.size >= _LANCZOS_STEPS * _BLOCK:
+            space.restrict(space.ritz()[1][:, : 2 * _BLOCK])
+        if not space.expand(slack.residuals):
+            break
+        before, slack = slack.values, space.lowest(_BLOCK)
+        # Young spare columns are a poor start, and values that still fall may yet turn negative.
+        ahead = slack.values[: len(before)] * (1 + _STEPS_AHEAD) - _STEPS_AHEAD * before
+        is_open = negative_part(slack.values) <= harmless < negative_part(ahead)
+        if step + 1 >= _LANCZOS_STEPS and not is_open:
+            break
+    if objective.rounded and negative_part(slack.values) > harmless:
         # The slack is zero on the factor's span, where noise alone would make it negative.
         exact = partial(objective.slack_product, point, exact=True)
         return Subspace(exact, slack.vectors, objective.n_threads).lowest(_BLOCK)
     return slack
+
+
+def negative_part(values: np.ndarray) -> float:
+    return float(np.linalg.norm(np.minimum(values, 0)))
 
 
 def count_strays(ritz: Ritz, slack: RitzPairs) -> int:

@@ -274,7 +274,7 @@ class FactorSearch:
         self.final_error = self.descent.error()
         slack = ranks.lowest_slack(self.descent, ritz, self.run.tol * self.norm() / 2, self.rng)
         self.lowest_slack = float(slack.values[0])
-        return float(np.linalg.norm(np.minimum(slack.values, 0))) / self.norm(), slack
+        return ranks.negative_part(slack.values) / self.norm(), slack
 
     def _review(self, tol: float, ritz: Ritz, *, may_drop: bool) -> None:
         """Set the columns' weights, and add or drop columns."""

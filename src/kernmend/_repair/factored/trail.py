@@ -25,10 +25,14 @@ class Trail:
         self.add(factor)
 
     def remaining(self) -> float:
-        """Sum the geometric series that the last two moves begin."""
+        """Long moves show a slow creep, and short ones a creep that follows a leap."""
         steps = len(self._sketches) - 1
-        if (span := min(max(_SHORTEST_SPAN, steps // 6), steps // 2)) < 2:
+        if (span := min(_SHORTEST_SPAN, steps // 2)) < 2:
             return 0.0
+        return max(self._series(span), self._series(max(span, steps // 6)))
+
+    def _series(self, span: int) -> float:
+        """Sum the geometric series that the last two moves of `span` steps begin."""
         before, move = np.sqrt(
             np.mean(np.diff(self._sketches[-2 * span - 1 :: span], axis=0) ** 2, 1)
         )
