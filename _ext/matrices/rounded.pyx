@@ -124,14 +124,17 @@ def add_product(Packed left not None, Packed right not None, float[:, :] out, in
         raise ValueError("The shapes do not match")
     if not has_unit_stride(out, 1):
         raise ValueError("out needs contiguous rows")
-    cdef Py_ssize_t task, top, layer, n_tasks = n_parts(out.shape[0], TASK_ROWS)
-    if out.shape[1] == 0:
+    if out.shape[0] == 0 or out.shape[1] == 0:
         return
+    # A short result is cut finer, so that every thread has an equal part of it.
+    cdef Py_ssize_t task, top, layer, n_tasks = n_parts(out.shape[0], TASK_ROWS * n_threads)
+    cdef Py_ssize_t height = KM_LINES * n_parts(out.shape[0], KM_LINES * n_tasks * n_threads)
+    n_tasks = n_parts(out.shape[0], height)
     for task in prange(n_tasks, nogil=True, num_threads=n_threads, schedule="dynamic"):
-        top = task * TASK_ROWS
+        top = task * height
         for layer in range(left.n_layers):
             add_layer(
                 left.strip_of(layer, top), left.by_group,
-                <int>min(<Py_ssize_t>TASK_ROWS, out.shape[0] - top), right.strip_of(layer, 0),
+                <int>min(height, out.shape[0] - top), right.strip_of(layer, 0),
                 out.shape[1], left.depth_of(layer), &out[top, 0], out.strides[0] // 4,
             )

@@ -13,6 +13,10 @@ cdef extern from "factors_loops.h" nogil:
     )
 
 
+cdef enum:
+    WEAKEST = 8  # the last columns, which are spare
+
+
 def row_dots(const floating[:, ::1] a, const floating[:, ::1] b, double[::1] out, int n_threads):
     cdef Py_ssize_t i
     for i in prange(a.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
@@ -109,19 +113,57 @@ cdef inline void set_length(floating* row, double radius, Py_ssize_t k) noexcept
             row[j] *= scale
 
 
-def retract(
+def retract(floating[:, ::1] factor, const double[::1] radius, int n_threads):
+    """Scale the rows to their radius, where that is not negative."""
+    cdef Py_ssize_t i
+    for i in prange(factor.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        if radius[i] >= 0:
+            set_length(&factor[i, 0], radius[i], factor.shape[1])
+
+
+cdef inline void mend_length(
+    floating* row, double radius, const floating* weights, floating stiffness, floating damping,
+    floating* normal, Py_ssize_t k,
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(k):
+        normal[j] = row[j] * (damping / (stiffness * weights[j] + damping))
+    cdef double excess = dot(row, row, k) - radius * radius
+    cdef double mixed = dot(row, normal, k), other = dot(normal, normal, k)
+    cdef double reach = mixed * mixed - other * excess
+    if other == 0:
+        return
+    # If the sphere is out of reach along the normal, go as near as that leads.
+    cdef double stretch = -excess / (mixed + sqrt(reach)) if reach > 0 else -mixed / other
+    axpy(<floating>min(stretch, 1.0), normal, row, k)
+    if stretch > 1:
+        # More would make the multiplier negative: the row is slack, and needs a column of its own.
+        j = max(k - WEAKEST, 0)
+        excess = dot(row, row, j) - radius * radius
+        set_length(row + j, sqrt(max(-excess, 0.0)), k - j)
+
+
+def move_rows(
     const floating[:, ::1] factor,  # IN, may be `out`
     double length,
     const floating[:, ::1] direction,  # IN
     const double[::1] radius,  # IN
-    floating[:, ::1] out,  # OUT: factor + length direction, put back on the spheres
-    int n_threads,
+    const floating[::1] weights,  # IN, as for `precondition`
+    const double[:, ::1] curvature,  # IN
+    floating[:, ::1] out,  # OUT: factor + length direction, on or near the spheres
+    floating[:, ::1] scratch,  # one row per thread
 ):
-    cdef Py_ssize_t i, k = factor.shape[1]
-    for i in prange(factor.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
-        combine(&factor[i, 0], <floating>length, &direction[i, 0], &out[i, 0], k)
-        if radius[i] >= 0:
-            set_length(&out[i, 0], radius[i], k)
+    """Mend the rows' lengths in the weak columns, as scaling would disturb the stiff ones."""
+    cdef Py_ssize_t part, i, n = factor.shape[0], k = factor.shape[1]
+    cdef int n_threads = <int>scratch.shape[0]
+    for part in prange(n_threads, nogil=True, num_threads=n_threads, schedule="static"):
+        for i in range(part * n // n_threads, (part + 1) * n // n_threads):
+            combine(&factor[i, 0], <floating>length, &direction[i, 0], &out[i, 0], k)
+            if radius[i] > 0:
+                mend_length(
+                    &out[i, 0], radius[i], &weights[0], <floating>curvature[i, 0],
+                    <floating>curvature[i, 1], &scratch[part, 0], k,
+                )
 
 
 def place_rows(

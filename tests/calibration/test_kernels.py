@@ -97,11 +97,10 @@ def test_sphere_kernels(dtype):
         random((6, 19), dtype, 1),
         np.array([1, 2, -1, 0, 1, 1.0]),
     )
-    moved, sums, pinned = np.empty_like(V), np.empty(6), radius > 0
-    factors.retract(V, -0.5, G, radius, moved, 2)
-    raw = V - 0.5 * G
-    unit = raw / np.linalg.norm(raw, axis=1, keepdims=True)
-    assert_close(moved, np.where(radius[:, None] < 0, raw, unit * radius[:, None]), dtype)
+    moved, sums, pinned = V.copy(), np.empty(6), radius > 0
+    factors.retract(moved, radius, 2)
+    unit = V / np.linalg.norm(V, axis=1, keepdims=True)
+    assert_close(moved, np.where(radius[:, None] < 0, V, unit * radius[:, None]), dtype)
     tangent = G.copy()
     factors.project_gradient(moved, radius, tangent, sums, 2)
     assert_close((tangent * moved).sum(axis=1)[pinned], 0, dtype)
@@ -109,6 +108,16 @@ def test_sphere_kernels(dtype):
     factors.add_and_dot(V, 2.0, G, moved, tangent, sums, 2)
     assert_close(tangent, V + 2 * G, dtype)
     assert_close(sums, ((V + 2 * G) * moved).sum(axis=1), dtype)
+
+
+@pytest.mark.parametrize("weak", [0.8, 0.5, 1e-4, 0.0])
+def test_a_move_mends_a_row_s_length_without_its_stiff_column(weak, dtype):
+    row, step = np.zeros((2, 1, 12), dtype)
+    row[0, 0], step[0, -1] = 0.8, weak
+    weights, out = np.array([1e4] + [0] * 11, dtype), np.empty_like(row)
+    factors.move_rows(row, 1.0, step, np.ones(1), weights, np.ones((1, 2)), out, row.copy())
+    assert_close(np.linalg.norm(out), 1, dtype)
+    assert out[0, 0] == pytest.approx(0.8, abs=1e-3)
 
 
 def test_preconditioner_solves_each_rows_system(dtype):

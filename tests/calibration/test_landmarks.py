@@ -15,8 +15,7 @@ from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.rounded import rounded_product
 from kernmend._core.progress import Monitor
 from kernmend._repair.factored import landmarks
-from kernmend._repair.factored.objective import FactorObjective
-from kernmend._repair.factored.ritz import Ritz
+from kernmend._repair.factored.rounded_surrogate import RoundedSurrogate
 from kernmend._repair.factored.search import FactorSearch
 from kernmend._repair.factored.surrogate import Surrogate
 from kernmend._repair.solving import choice
@@ -288,15 +287,10 @@ def test_odd_rows_get_the_columns_that_they_lack(n_odd):
     np.testing.assert_allclose(factor @ factor.T, km.calibrate(A).matrix, atol=1e-3)
 
 
-def test_a_row_out_of_place_is_not_taken_for_a_missing_eigenvalue():
-    rng, n = np.random.default_rng(0), 400
-    rows = rng.normal([4, 0, 0], 1, (n, 3))
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    matrix = DenseMatrix(rows @ rows.T, 1)
-    factor = np.column_stack([rows, 1e-4 * np.eye(n)[0]])  # a spare column that sits on row 0
-    factor[0, :3] = -rows[0]
-    box = Box(np.array(-np.inf), np.array(np.inf), np.ones((n, 2)))
-    objective = FactorObjective(matrix, float(np.sum(matrix.array**2)), box, 1)
-    ritz = Ritz.of(objective, objective.at(factor), 1.0)
-    vectors = factor @ ritz.turn
-    assert (ritz.values * np.square(vectors).max(axis=0)).max() < 4
+@pytest.mark.parametrize("case", ["plain", "odd group", "uneven"])
+def test_rounded_steps_on_the_surrogate_are_as_exact(case, monkeypatch):
+    reference, calls, multiply = exact(case).matrix, [], RoundedSurrogate.multiply
+    monkeypatch.setattr(Costs, "rounding_pays", lambda costs: costs.may_round)
+    monkeypatch.setattr(RoundedSurrogate, "multiply", lambda *a: calls.append(1) or multiply(*a))
+    result = km.affinity(table(case), tol=3e-4)
+    assert calls and result.converged and relative_error(result, reference) < 2 * 3e-4

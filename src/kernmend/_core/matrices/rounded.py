@@ -1,19 +1,51 @@
 """A copy of a symmetric float32 matrix in bytes, whose products are faster but less exact."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
 import numpy as np
 
 from kernmend._core.linalg import team_matmul
 from kernmend._core.matrices.base import SymmetricMatrix, bands, length, upper_grid
 from kernmend._ext import rounded
 
+# So many leading eigenvectors are kept out of the rounding, as they would swamp the others.
+LEAST_LEADING = 48
 _CHECKED_ROWS = 64
+BYTES_PER_ROW = 1000  # for the checked columns and a rounded factor
 
 
-class RoundedMatrix:
-    """Only what `basis diag(weights) basis'` and the diagonal leave of the matrix is rounded.
+class RoundedOperator(ABC):
+    """Multiplies in low precision, and knows some rows exactly. Call it inside `outer_team`."""
 
-    Call it inside `outer_team`.
-    """
+    n_threads: int
+    nbytes: int
+
+    @abstractmethod
+    def multiply(self, factor: np.ndarray, total: np.ndarray | None = None) -> np.ndarray:
+        """Return the product, added to `total` in place if that is given."""
+
+    def squared_errors(self, factor: np.ndarray, product: np.ndarray) -> np.ndarray:
+        """Those of the `checked` rows of a product, weighted to stand for all rows."""
+        exact = team_matmul(self._exact_columns.T, factor, self.n_threads)
+        return self._copies[:, None] * np.square(product[self.checked] - exact, dtype=float)
+
+    def _measure_noise(
+        self,
+        exact_columns: Callable[[np.ndarray], np.ndarray],
+        sizes: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        n = len(sizes)
+        self.checked, self._copies = draw_rows([np.ones(n), sizes], _CHECKED_ROWS, rng)
+        self._exact_columns = exact_columns(self.checked)
+        trial = rng.standard_normal((n, 16), np.float32) / np.float32(n**0.5)
+        # The same as `squared_errors`, for any column of unit length.
+        self.noise = self.squared_errors(trial, self.multiply(trial)).mean(axis=1)
+
+
+class RoundedMatrix(RoundedOperator):
+    """Only what `basis diag(weights) basis'` and the diagonal leave of the matrix is rounded."""
 
     def __init__(
         self,
@@ -40,20 +72,15 @@ class RoundedMatrix:
             else:
                 self._tiles[rows.start, columns.start] = rounded.pack_left(rest, self.n_threads)
             self._tiles[columns.start, rows.start] = rounded.pack_left(rest.T, self.n_threads)
-        self.checked, self._copies = draw_rows([np.ones(n), sizes], _CHECKED_ROWS, rng)
-        self._exact_columns = matrix.columns(self.checked)
-        trial = rng.standard_normal((n, 16), np.float32) / np.float32(n**0.5)
-        # The same as `squared_errors`, for any column of unit length.
-        self.noise = self.squared_errors(trial, self.multiply(trial)).mean(axis=1)
+        self._measure_noise(matrix.columns, sizes, rng)
 
     @staticmethod
     def bytes_for(matrix: SymmetricMatrix) -> int:
         n, size = matrix.n, min(matrix.product_tile, matrix.n)
         depth = sum(-(-length(band) // rounded.DEPTH) * rounded.DEPTH for band in bands(n, size))
-        return int(1.05 * depth * (n + 64)) + 4 * size**2 + 1000 * n
+        return int(1.05 * depth * (n + 64)) + 4 * size**2 + BYTES_PER_ROW * n
 
     def multiply(self, factor: np.ndarray, total: np.ndarray | None = None) -> np.ndarray:
-        """Return the product, added to `total` in place if that is given."""
         n_threads = self.n_threads
         total = np.zeros_like(factor) if total is None else total
         inner = team_matmul(self._weighted.T, factor, n_threads)
@@ -65,11 +92,6 @@ class RoundedMatrix:
                 left = self._tiles[rows.start, columns.start]
                 rounded.add_product(left, right, total[rows], n_threads)
         return total
-
-    def squared_errors(self, factor: np.ndarray, product: np.ndarray) -> np.ndarray:
-        """Those of the `checked` rows of a product, weighted to stand for all rows."""
-        exact = team_matmul(self._exact_columns.T, factor, self.n_threads)
-        return self._copies[:, None] * np.square(product[self.checked] - exact, dtype=float)
 
 
 def rounded_product(matrix: SymmetricMatrix, factor: np.ndarray) -> np.ndarray:

@@ -59,9 +59,10 @@ class Descent:
         self._plan = None
         memory = 3 if point.factor.size > 2**16 else 10
         self._pairs = self._pairs[1 - memory :]
-        length = 1.0
+        length, weights = 1.0, point.gram.diagonal().copy()
         for _ in range(8):
-            trial = objective.along(point, direction, -length)
+            moved = self._move(point.factor, -length, direction, weights, np.empty_like(direction))
+            trial = objective.at(moved, point.known)
             fall = point.value - trial.value
             if abs(fall) < 4 * objective.noise(point):
                 # Rounding hides the difference of the values, but not the mean of the slopes.
@@ -69,7 +70,7 @@ class Descent:
             if fall > 0:
                 self._accept(trial, fall)
                 return
-            del trial
+            del trial, moved
             length *= max(0.1, length * slope / (2 * (length * slope - fall))) if slope > 0 else 0.1
         self.is_stuck, self._pairs = not self._pairs, []
         self.trail.add(point.factor)
@@ -97,15 +98,12 @@ class Descent:
         residual -= product[:, :count]
         push = objective.bounds.push(point.bounded_values)
         objective.bounds.entries.add_product(-push, factor, residual, n_threads)
-        inverse = np.outer(self._stiffness().astype(dtype), weights)
-        inverse += self.damping()[:, None].astype(dtype)
-        np.reciprocal(inverse, out=inverse)
+        curvature = np.outer(self._stiffness().astype(dtype), weights)
+        curvature += self.damping()[:, None].astype(dtype)
         soften = self._softener(weights)
-        residual = soften(np.multiply(soften(residual), inverse, out=residual))
-        residual *= min(self._scale, 1.0)
-        factor -= residual
-        _onto_spheres(factor, objective.radius, inverse)
-        del residual, inverse
+        residual = soften(np.divide(soften(residual), curvature, out=residual))
+        self._move(factor, -min(self._scale, 1.0), residual, weights, factor)
+        del residual, curvature
         factor = np.hstack([factor, added]) if added.size else factor
         rounded = np.append(
             np.einsum("i,ij,ij->j", point.rounded, turn, turn), np.zeros(added.shape[1])
@@ -123,6 +121,28 @@ class Descent:
 
     def _stiffness(self) -> np.ndarray:
         return 1 + self.objective.bounds.stiffness(self.point.bounded_values)
+
+    def _curvature(self) -> np.ndarray:
+        """For each row: a multiple of the columns' weights, and a constant."""
+        return np.column_stack([self._stiffness(), self.damping()])
+
+    def _scratch(self, width: int) -> np.ndarray:
+        """Padded, so that no two threads write to one cache line."""
+        return np.empty((self.objective.n_threads, width + 32), self.point.factor.dtype)
+
+    def _move(
+        self,
+        start: np.ndarray,
+        length: float,
+        direction: np.ndarray,
+        weights: np.ndarray,
+        out: np.ndarray,
+    ) -> np.ndarray:
+        radius, scratch = self.objective.radius, self._scratch(len(weights))
+        factors.move_rows(
+            start, length, direction, radius, weights, self._curvature(), out, scratch
+        )
+        return out
 
     def _accept(self, trial: FactorPoint, fall: float) -> None:
         old, objective = self.point, self.objective
@@ -152,7 +172,7 @@ class Descent:
 
     def _two_loop(self) -> tuple[np.ndarray, float]:
         objective, point, pairs = self.objective, self.point, self._pairs
-        curvature = np.column_stack([self._stiffness(), self.damping()])
+        curvature = self._curvature()
         direction, soften = np.empty_like(point.factor), self._softener(point.gram.diagonal())
         reduced, shares = (pairs[-1][1] if pairs else point.gradient).copy(), [0.0] * len(pairs)
         if not pairs:
@@ -182,24 +202,8 @@ class Descent:
 
     def _precondition(self, curvature: np.ndarray, vector: np.ndarray, out: np.ndarray) -> float:
         objective, factor = self.objective, self.point.factor
-        weights = np.ascontiguousarray(self.point.gram.diagonal())
-        # Padded, so that no two threads write to one cache line.
-        scratch = np.empty((objective.n_threads, factor.shape[1] + 32), factor.dtype)
+        weights, scratch = self.point.gram.diagonal().copy(), self._scratch(factor.shape[1])
         factors.precondition(
             factor, objective.radius, weights, curvature, vector, out, scratch, objective.sums
         )
         return float(objective.sums.sum())
-
-
-def _onto_spheres(factor: np.ndarray, radius: np.ndarray, inverse: np.ndarray) -> None:
-    """Mend the rows' lengths where that costs least: in proportion to the `inverse` curvature."""
-    normal = np.multiply(factor, inverse, out=inverse)
-    own, mixed, other = (
-        np.einsum("ij,ij->i", *pair).astype(float)
-        for pair in ((factor, factor), (factor, normal), (normal, normal))
-    )
-    excess = np.where(radius > 0, own - radius**2, 0)
-    reach = np.maximum(mixed**2 - other * excess, 0) ** 0.5
-    lengths = np.minimum(excess / (mixed + reach + 1e-300), mixed / (other + 1e-300))
-    normal *= lengths[:, None].astype(factor.dtype)
-    factor -= normal

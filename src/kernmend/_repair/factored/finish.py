@@ -18,7 +18,7 @@ def finish(search: FactorSearch, last: np.ndarray) -> tuple[Solution, Repair]:
     objective, box, n, n_threads = search.objective, search.box, len(last), search.run.n_threads
     # The working precision may be below the result's, in which rows and bounds must be exact.
     factor = last.astype(np.promote_types(last.dtype, box.lower.dtype), copy=False)
-    retract(factor, 0.0, factor, objective.radius, factor, n_threads)
+    retract(factor, objective.radius, n_threads)
     bounds = objective.bounds
     if bounds.is_needed and factor.dtype != last.dtype:
         bounds, listed = BoundPenalty(box, n_threads), bounds

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernmend._core.conjugate_gradients import dot_columns
 from kernmend._core.linalg import team_gram, team_matmul
-from kernmend._core.matrices.rounded import RoundedMatrix
+from kernmend._core.matrices.rounded import RoundedOperator
 from kernmend._ext import factors
 from kernmend._repair.factored.bounds import BoundPenalty
 from kernmend._repair.factored.negatives import Negatives
@@ -75,7 +75,7 @@ class FactorObjective:
         self.bounds = BoundPenalty(box.astype(matrix.dtype), n_threads)
         self.eps = float(np.finfo(matrix.dtype).eps)
         self.sums = np.empty(matrix.n)
-        self.rounded: RoundedMatrix | None = None
+        self.rounded: RoundedOperator | None = None
         self.n_blurred = 0  # the reviews that its noise has spoilt
         self.negatives: Negatives | None = None
 
@@ -88,13 +88,8 @@ class FactorObjective:
 
         Without a known point `near` it, the product is exact.
         """
-        factors.retract(factor, 0.0, factor, self.radius, factor, self.n_threads)
+        factors.retract(factor, self.radius, self.n_threads)
         return self.given(self._multiplied(factor, near))
-
-    def along(self, point: FactorPoint, direction: np.ndarray, length: float) -> FactorPoint:
-        moved = np.empty_like(direction)
-        factors.retract(point.factor, length, direction, self.radius, moved, self.n_threads)
-        return self.given(self._multiplied(moved, point.known))
 
     def given(self, known: Known) -> FactorPoint:
         factor, product = known.factor, known.product

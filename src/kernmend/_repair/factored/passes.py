@@ -12,6 +12,7 @@ from kernmend._core.matrices.rounded import rounding_step
 from kernmend._repair.factored import landmarks
 from kernmend._repair.factored.landmarks import Landmarks
 from kernmend._repair.factored.probe import probe
+from kernmend._repair.factored.rounded_surrogate import RoundedSurrogate
 from kernmend._repair.factored.search import FactorSearch, working_memory
 from kernmend._repair.solving.checkpoint import State
 from kernmend._repair.solving.costs import Costs
@@ -103,6 +104,7 @@ class Passes:
     def abandon(self) -> np.ndarray:
         """Return the factor, and free all else."""
         factor, self.placed = self._factor(), None
+        self.search.objective.rounded, self.search.objective.n_blurred = None, 0
         self.search.use(self.surrogate.exact, self.run.memory_limit)
         del self.surrogate
         return factor
@@ -115,9 +117,8 @@ class Passes:
 
     def _steps_per_round(self) -> int:
         """As many as cost two exact products."""
-        surrogate = self.surrogate
-        cost = 2 * surrogate.basis.shape[1] + 4 * surrogate.n_covered + _STEP_OVERHEAD
-        return min(max(2 * surrogate.n // cost, _FEWEST_STEPS), _MOST_STEPS)
+        cost = self.surrogate.depth + _STEP_OVERHEAD
+        return min(max(2 * self.surrogate.n // cost, _FEWEST_STEPS), _MOST_STEPS)
 
     def _begin(self, resumed: np.ndarray | None) -> bool:
         run, search = self.run, self.search
@@ -209,4 +210,14 @@ class Passes:
             self.search.refresh(surrogate.add_last_correction(point.factor, point.product))
         else:
             self.search.refresh(surrogate.multiply(point.factor))
+        self._round_steps()
         self.count, self._covered_rank = self.count + 1, len(weights)
+
+    def _round_steps(self) -> None:
+        """From the first pass on, unless the descent has given that up."""
+        surrogate, search = self.surrogate, self.search
+        if self.count and search.objective.rounded is None:
+            return
+        if surrogate.dtype == np.float32 and Costs(surrogate.depth, search.width).rounding_pays():
+            sizes = dot_columns(self._factor().T, self._factor().T)
+            search.objective.rounded = RoundedSurrogate(surrogate, sizes, search.rng)

@@ -9,10 +9,6 @@ from kernmend._core.linalg import eigenpairs, team_gram, team_matmul
 from kernmend._ext.projections import shift_for_trace
 from kernmend._repair.factored.objective import FactorObjective, FactorPoint
 
-# A pair is new if its weight would grow by this factor, and false if it gives a row several times
-# its squared length, with this share of the vector in that row.
-_GROWTH, _OVERFULL, _ONE_ROWS_SHARE = 2, 4, 0.1
-
 
 @dataclass(frozen=True)
 class Ritz:
@@ -26,7 +22,6 @@ class Ritz:
     turn: np.ndarray
     shift: float
     error: float
-    had_false_pairs: bool
 
     @classmethod
     def of(cls, objective: FactorObjective, point: FactorPoint, stiffness: float) -> "Ritz":
@@ -39,46 +34,17 @@ class Ritz:
         slack = team_gram(point.gradient, point.factor, n_threads)
         slack = team_gram(basis, team_matmul(slack, basis, n_threads), n_threads) / stiffness
         values, axes = eigenpairs(current - slack)
-        is_real = ~_overfills_a_row(objective, point, values, axes, current, basis)
-        values, axes, trace = values[is_real], axes[:, is_real], objective.box.trace
-        shift = shift_for_trace(values, trace) if trace else 0.0
+        shift = shift_for_trace(values, trace) if (trace := objective.box.trace) else 0.0
         values, axes = values[::-1].astype(float) - shift, np.ascontiguousarray(axes[:, ::-1])
         # The move is taken from the slack, since that of the largest values drowns in rounding.
         move = team_gram(axes, team_matmul(slack, axes, n_threads), n_threads).astype(float)
         move.flat[:: len(move) + 1] += shift + np.minimum(values, 0)
         turn = team_matmul(basis, axes, n_threads)
-        return cls(values, turn, shift, float(linalg.norm(move)), not is_real.all())
+        return cls(values, turn, shift, float(linalg.norm(move)))
 
     def count_needed(self, negligible: float) -> int:
         """The leading columns beyond which all weights together are negligible."""
         return int((np.cumsum(np.maximum(self.values[::-1], 0) ** 2) > negligible**2).sum())
-
-
-def _overfills_a_row(
-    objective: FactorObjective,
-    point: FactorPoint,
-    values: np.ndarray,
-    axes: np.ndarray,
-    current: np.ndarray,
-    basis: np.ndarray,
-) -> np.ndarray:
-    """Mark new Ritz pairs that one row could not hold.
-
-    A row that is briefly out of place has a large multiplier, which draws the spare columns to it
-    and looks like a missing eigenvalue.
-    """
-    n_threads, marks = objective.n_threads, np.zeros(len(values), bool)
-    if not objective.box.trace:
-        return marks
-    present = np.einsum("ij,ij->j", axes, team_matmul(current, axes, n_threads))
-    if len(new := np.flatnonzero(values > _GROWTH * present)):
-        turn = team_matmul(basis, axes.take(new, axis=1), n_threads)
-        squares = np.square(team_matmul(point.factor, turn, n_threads))
-        rows = squares.argmax(axis=0)
-        peaks = squares[rows, np.arange(len(new))]
-        room = _OVERFULL * objective.radius[rows] ** 2
-        marks[new] = (peaks > _ONE_ROWS_SHARE) & (peaks * values[new] > room)
-    return marks & ~marks.all()
 
 
 def _orthonormalising(gram: np.ndarray) -> np.ndarray:

@@ -207,10 +207,8 @@ class FactorSearch:
 
     def _step(self, tol: float, *, is_exact: bool) -> None:
         """`is_exact` says that the matrix is no surrogate."""
-        ritz = self._ritz() if self._age >= self._next_review else None
-        # While a row is out of place, a review would only spread its error.
-        if ritz and not (ritz.had_false_pairs and self._age < self._next_review + _REVIEW_GAP):
-            self._review(tol, ritz, may_drop=is_exact)
+        if self._age >= self._next_review:
+            self._review(tol, self._ritz(), may_drop=is_exact)
         else:
             self.descent.step()
             self._note_move()

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kernmend._core.matrices.base import SymmetricMatrix
-from kernmend._core.matrices.rounded import RoundedMatrix
+from kernmend._core.matrices.rounded import LEAST_LEADING, RoundedMatrix
 from kernmend._core.matrices.survey import survey
 from kernmend._core.threads import outer_team
 from kernmend._repair.factored.bounds import BYTES_PER_BOUND
@@ -21,8 +21,8 @@ from kernmend._repair.statement.box import Box
 
 __all__ = ["FactoredSolver", "working_memory"]
 
-# The columns of the part that is kept out of the rounding, and out of the search for the rest.
-_LEAST_LEADING, _LEADING_SHARE = 48, 0.2
+# Of the columns: the part that is kept out of the rounding, and out of the search for the rest.
+_LEADING_SHARE = 0.2
 
 
 class FactoredSolver:
@@ -114,7 +114,7 @@ class FactoredSolver:
         matrix.reserve(working_memory(matrix.n, rank, matrix.dtype) + copy)
         objective.squares = survey(matrix).squares if np.isnan(self.squares) else self.squares
         if rounds or factor is None:
-            count = min(max(_LEAST_LEADING, int(_LEADING_SHARE * rank)), rank)
+            count = min(max(LEAST_LEADING, int(_LEADING_SHARE * rank)), rank)
             leading, weights = leading_part(matrix, count, search.rng)
         if rounds:
             objective.rounded = RoundedMatrix(matrix, leading, weights, search.rng)

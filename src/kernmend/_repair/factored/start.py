@@ -102,7 +102,7 @@ def place(
     filler = rng.standard_normal((len(short), min(SPARE, pulls.shape[1])))
     filler *= (np.sqrt(np.maximum(left, 0)) / np.linalg.norm(filler, axis=1))[:, None]
     pulls[short, -SPARE:] += filler
-    factors.retract(pulls, 0.0, pulls, radius, pulls, n_threads)
+    factors.retract(pulls, radius, n_threads)
     return shifts
 
 

@@ -31,6 +31,11 @@ class Surrogate:
         return sum(correction.shape[1] for correction in self.corrections) // 2
 
     @property
+    def depth(self) -> int:
+        """A product costs as much as one with a matrix of this many columns."""
+        return 2 * self.basis.shape[1] + 4 * self.n_covered
+
+    @property
     def nbytes(self) -> int:
         return self.basis.nbytes + sum(correction.nbytes for correction in self.corrections)
 
