@@ -98,7 +98,7 @@ def test_em_recovers_a_gaussian_when_cells_are_missing_at_random():
 def test_nearest_rows_over_shared_cells():
     X = hide(low_rank(40, 12), 0.2)
     squares = np.nanmean((X[:, None] - X) ** 2, axis=2) + np.diag(np.full(40, np.inf))
-    np.testing.assert_array_equal(nearest(squared_distances(X), 40, 3)[0], squares.argsort()[:, :3])
+    np.testing.assert_array_equal(nearest(squared_distances(X), 40, 3), squares.argsort()[:, :3])
 
 
 def test_components_are_joined_by_their_closest_pair():
@@ -108,6 +108,6 @@ def test_components_are_joined_by_their_closest_pair():
 
 def test_the_approximate_search_finds_most_neighbours_and_connects_them():
     X = low_rank(4000, 10) + 100 * (np.arange(4000) % 4)[:, None]
-    graph, exact = neighbour_graph(X, 5), nearest(squared_distances(X), 4000, 5)[0]
+    graph, exact = neighbour_graph(X, 5), nearest(squared_distances(X), 4000, 5)
     assert not graph.components().any()
     assert graph.to_sparse()[np.repeat(np.arange(4000), 5), exact.ravel()].mean() > 0.85

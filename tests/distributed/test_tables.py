@@ -176,7 +176,7 @@ def test_mistakes_are_refused_at_once(small_samples):
 def test_the_workers_fit_nothing(monkeypatch):
     X, new = np.split(numbers(120)[0], 2)
     lazy = km.fit(X).impute(da.from_array(new, (20, 4)), return_std=True)
-    monkeypatch.setattr("kernmend._models.cells.Parts.fitted", lambda parts, name, fit: parts[name])
+    monkeypatch.setattr("kernmend._models.parts.Parts.fitted", lambda parts, name, fit: parts[name])
     assert np.isfinite(dask.compute(*lazy)).all()
 
 

@@ -28,7 +28,7 @@ UNLIMITED = 4e9
 
 class Run(NamedTuple):
     limit: float
-    allocated: int  # the peak of Python's and NumPy's allocations, which repeats exactly
+    allocated: int  # the peak of Python's and NumPy's allocations, which varies as threads overlap
     resident: int  # the growth of the process, which also sees other allocators
     refused: bool
 

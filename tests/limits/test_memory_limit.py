@@ -27,6 +27,7 @@ CHEAP = [
     "affinity-jaccard",
     "affinity-auto",
     "fit-new-rows",
+    "fit-long",
     "neighbors-calibrated",
     "distances-pairwise",
     "covariance-long",

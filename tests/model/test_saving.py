@@ -12,7 +12,7 @@ from scipy import sparse
 import kernmend as km
 from kernmend._core.archive import read_archive, write_archive
 from kernmend._models import saving
-from kernmend._models.cells import Parts
+from kernmend._models.parts import Parts
 
 RNG = np.random.default_rng(0)
 FULL = RNG.standard_normal((34, 2)) @ RNG.standard_normal((2, 4)) + RNG.normal(0, 0.2, (34, 4))

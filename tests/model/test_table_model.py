@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from scipy import sparse
 
 import kernmend as km
-from kernmend._models import cells
+from kernmend._models import cells, linear_cells
 from kernmend.sklearn import (
     AffinityKernel,
     MissingCovariance,
@@ -188,9 +188,9 @@ def test_other_frames_get_what_pandas_gets(pet_model, convert):
 
 def test_parts_are_fitted_once_and_only_when_needed(monkeypatch):
     fits = []
-    for name in ("fit_linear", "refine"):
-        real = getattr(cells, name)
-        monkeypatch.setattr(cells, name, lambda *a, n=name, f=real: fits.append(n) or f(*a))
+    for module, name in ((linear_cells, "fit_linear"), (cells, "refine")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, n=name, f=real: fits.append(n) or f(*a))
     complete = km.fit(np.nan_to_num(X))
     complete.impute(), complete.affinity(), complete.neighbors()
     assert fits == []

@@ -29,7 +29,8 @@ from kernmend._core.types import (
     TableLike,
 )
 from kernmend._models.imputation.registry import LATENT
-from kernmend._models.table import FitOptions, FittedTable
+from kernmend._models.options import FitOptions
+from kernmend._models.table import FittedTable
 from kernmend._repair.pipeline import Calibration
 from kernmend._repair.results.affinity import Affinity
 from kernmend._repair.solving import storage

@@ -10,7 +10,8 @@ from kernmend._core.resources import Resources
 from kernmend._core.types import Between, Implicit, MemoryLimit, TableLike
 from kernmend._models.clusters import Standardize, TableClusters
 from kernmend._models.imputation.registry import IMPUTERS, ImputerName
-from kernmend._models.table import FitOptions, FittedTable, Missing
+from kernmend._models.options import FitOptions, Missing
+from kernmend._models.table import FittedTable
 from kernmend._tables.kinds import as_typed_table
 from kernmend._tables.labels import label_rows
 

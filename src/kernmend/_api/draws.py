@@ -13,8 +13,9 @@ from kernmend._core.types import Frame, Implicit, MemoryLimit, TableLike
 from kernmend._models.draws.chances import chances
 from kernmend._models.draws.sampler import draw_tables
 from kernmend._models.imputation.legal import Bound, ColumnChoice, chosen_columns
+from kernmend._models.options import FitOptions, Missing
 from kernmend._models.panel.search import KeyChoice
-from kernmend._models.table import FitOptions, FittedTable, Missing
+from kernmend._models.table import FittedTable
 from kernmend._tables.containers import build_container
 from kernmend._tables.frames import with_fills
 from kernmend._tables.kinds import TypedTable, as_typed_table

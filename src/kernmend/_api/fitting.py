@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
+from kernmend._core.memory import claim_memory
 from kernmend._core.options import check_choice, check_flag, check_integer
 from kernmend._core.resources import Resources
 from kernmend._core.types import MemoryLimit
+from kernmend._models.fills import fill
 from kernmend._models.imputation.detection import follow_low_values
 from kernmend._models.imputation.legal import ColumnChoice, chosen_columns
 from kernmend._models.imputation.registry import IMPUTERS
+from kernmend._models.options import FitOptions, Missing
 from kernmend._models.panel.search import is_named
-from kernmend._models.table import FitOptions, FittedTable, Missing
-from kernmend._tables.cells import observed_counts
+from kernmend._models.table import FittedTable
+from kernmend._tables.cells import observed_counts, table_bytes
 from kernmend._tables.containers import is_dask, is_pandas, is_polars
 from kernmend._tables.coverage import Coverage, warn_of_gaps
 from kernmend._tables.frames import for_all_columns, with_fills
@@ -89,7 +92,7 @@ def warn_of_low_holes(fitted: FittedTable) -> None:
     typed = fitted.typed
     if fitted.options.missing == "low" or typed.table.is_sparse:
         return
-    if follow_low_values(typed.table.values[:, typed.are("real", "integer")]):
+    if follow_low_values(typed.table.values, typed.are("real", "integer")):
         warn(
             "The holes are mostly where values are low, as under a detection limit, so "
             "these fills are likely too high. Pass missing='low' if that is their cause",
@@ -113,7 +116,9 @@ def _tables(
     if new is not None:
         warn_of_unplaced_rows(new, fitted)
     values = typed.table.values
-    mean, std = fitted.fill(new, return_std) if typed.used_holes()[:, wanted].any() else (values, 0)
+    mean, std = (
+        fill(fitted, new, return_std) if typed.used_holes()[:, wanted].any() else (values, 0)
+    )
     filled = with_fills(typed, np.where(wanted, mean, values))
     if not return_std:
         return (filled,)
@@ -141,6 +146,7 @@ def lazily_filled(
 
 def detached(typed: TypedTable) -> TypedTable:
     """Return a copy that no later change to the user's table can reach. Arrow's never change."""
+    claim_memory(table_bytes(typed.table), "A copy of the table", "pass fewer rows")
     frame, table = typed.frame, replace(typed.table, values=typed.table.values.copy())
     frame = frame.copy() if is_pandas(frame) else frame.clone() if is_polars(frame) else frame
     return replace(typed, table=table, frame=frame)

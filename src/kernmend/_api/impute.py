@@ -18,8 +18,8 @@ from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
 from kernmend._models.imputation.legal import Bound, ColumnChoice
 from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.options import FitOptions, Missing
 from kernmend._models.panel.search import KeyChoice
-from kernmend._models.table import FitOptions, Missing
 from kernmend._search.graphs import given_graphs
 from kernmend._tables.kinds import as_typed_table
 

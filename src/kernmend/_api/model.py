@@ -28,12 +28,14 @@ from kernmend._core.types import Between, FilePath, Frame, Implicit, MemoryLimit
 from kernmend._models.clusters import Standardize
 from kernmend._models.covariance.estimate import Shrinkage, estimate_covariance
 from kernmend._models.covariance.result import Covariance
+from kernmend._models.fills import fit_for_new_rows
 from kernmend._models.imputation.legal import Bound, ColumnChoice
 from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.options import FitOptions, Missing
 from kernmend._models.panel.search import KeyChoice
 from kernmend._models.report import report_columns
 from kernmend._models.saving import FORMAT, KIND, saved_form
-from kernmend._models.table import FitOptions, FittedTable, Missing
+from kernmend._models.table import FittedTable
 from kernmend._repair.results.affinity import Affinity
 from kernmend._similarity.metrics import METRICS, MetricName
 from kernmend._similarity.preparation import Features, compared, with_low_fills
@@ -317,7 +319,7 @@ class TableModel:
         What new rows need is fitted first. The file has no pickle, and later releases open it.
         """
         if not self._fitted.typed.table.is_sparse:
-            self._fitted.fit_for_new_rows()
+            fit_for_new_rows(self._fitted)
         write_archive(path, KIND, FORMAT, saved_form(self._fitted, self.check_input))
 
     def __repr__(self) -> str:

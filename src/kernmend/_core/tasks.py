@@ -1,11 +1,14 @@
 """Independent jobs on Python threads, which Ctrl-C can stop."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from kernmend._core.threads import blas_threads
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _worker = threading.local()
 
@@ -50,3 +53,11 @@ class TaskPool:
     def results(self) -> list[Any]:
         """Wait for the jobs, and return their results in the order of submission."""
         return [future.result() for future in self._futures]
+
+
+def map_tasks(job: Callable[[T], R], items: Iterable[T], n_threads: int) -> list[R]:
+    """Return the job's result for each item, in order."""
+    with TaskPool(n_threads) as pool:
+        for item in items:
+            pool.submit(job, item)
+        return pool.results()

@@ -23,13 +23,16 @@ def precondition(
     scratch: ndarray,
     dots: ndarray,
 ) -> None: ...
-def retract(
+def retract(factor: ndarray, radius: ndarray, n_threads: int) -> None: ...
+def move_rows(
     factor: ndarray,
     length: float,
     direction: ndarray,
     radius: ndarray,
+    weights: ndarray,
+    curvature: ndarray,
     out: ndarray,
-    n_threads: int,
+    scratch: ndarray,
 ) -> None: ...
 def sample_products(
     rows: ndarray, columns: ndarray, left: ndarray, right: ndarray, out: ndarray, n_threads: int

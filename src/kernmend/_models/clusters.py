@@ -11,6 +11,7 @@ from kernmend._core.memory import require_memory
 from kernmend._core.options import check_flag
 from kernmend._core.progress import progress_bar
 from kernmend._models.coding import Coding
+from kernmend._models.expectation import expected_rows
 from kernmend._models.table import FittedTable
 from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.kinds import TypedTable
@@ -37,7 +38,7 @@ class Points:
         """A level that the fit has not seen is as far from all others as their mean."""
         values = (new or fitted.typed).table.values
         fitted.require_room(len(values))
-        mean, _, coded = fitted.expected(new, with_std=False)
+        mean, _, coded = expected_rows(fitted, new, with_std=False)
         if fitted.outliers is not None and (is_outlier := fitted.outliers.mask(values)).any():
             fills = fitted.coding.decode(coded, np.zeros(()), np.zeros(())).mean
             mean = np.where(is_outlier, fitted.without_outliers(fills), mean)
@@ -51,7 +52,7 @@ class Points:
         # Levels lie on the corners of a simplex, where cubes of one step would barely touch.
         steps[np.bincount(owners)[owners] > 1] *= 2
         unit = (self.units.spread > 0) / self.units.scale
-        return np.nan_to_num(fitted.expected().std)[:, owners] * unit, steps * unit
+        return np.nan_to_num(expected_rows(fitted).std)[:, owners] * unit, steps * unit
 
 
 def _step(cells: np.ndarray) -> float:

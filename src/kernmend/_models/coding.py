@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernmend._core.memory import require_memory
 from kernmend._models.categories import FEWEST_INDICATORS, MOST_INDICATORS, Indicators, Thresholds
 from kernmend._models.moments import Moments
 from kernmend._models.skew import LogScale
@@ -11,7 +12,7 @@ from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.kinds import TypedTable
 from kernmend._tables.scaling import Units
 
-_CELLS_FOR_UNITS = 2**21
+_CELLS_FOR_UNITS, _BYTES_PER_CELL = 2**21, 26
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,10 @@ class Coding:
 
 def _enough_rows(values: np.ndarray) -> np.ndarray:
     """Of a large table take a sample, and where that shows a column as constant, its extremes."""
-    sample = at_most_rows(values, max(_CELLS_FOR_UNITS // values.shape[1], 2000))
+    n_rows = min(max(_CELLS_FOR_UNITS // values.shape[1], 2000), len(values))
+    needed = _BYTES_PER_CELL * n_rows * values.shape[1]
+    require_memory(needed, None, "Scaling the columns", "pass fewer rows or columns")
+    sample = at_most_rows(values, n_rows)
     if sample is not values:
         is_flat = ~(np.fmin.reduce(sample) < np.fmax.reduce(sample))
         flat = values[:, is_flat]

@@ -14,7 +14,8 @@ import numpy as np
 from kernmend._core.archive import OutdatedError, pack, unpack
 from kernmend._core.config import __version__
 from kernmend._core.resources import Resources
-from kernmend._models.table import FitOptions, FittedTable
+from kernmend._models.options import FitOptions
+from kernmend._models.table import FittedTable
 from kernmend._search.graphs import Graph
 from kernmend._tables.kinds import Column, TypedTable
 from kernmend._tables.table import Table

@@ -1,60 +1,38 @@
-"""One table, prepared once. Every answer is read off its parts, each fitted when first needed.
+"""One table, prepared once, and the parts of its model. Each is fitted when first needed.
 
-Outliers are set aside. Holes are filled by the panel, which knows of groups and time, or as values
-under a detection limit; the others by the model of the cells, for which the columns are coded as
-real numbers. Rules and legal values finish a fill.
+Outliers are set aside, values under a detection limit are filled, and the columns are coded as real
+numbers for the model of the cells. `expectation` and `fills` read their answers off the parts.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernmend._core.memory import require_memory
 from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads
-from kernmend._models.categories import Indicators, Voters
-from kernmend._models.cells import CellModel, Parts
+from kernmend._models.cells import CellModel
 from kernmend._models.coding import Coding
 from kernmend._models.imputation.detection import ColumnLimits, RowLimits, fit_limits
 from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation, Imputer
-from kernmend._models.imputation.legal import Bound, ColumnChoice, Legal
+from kernmend._models.imputation.legal import Legal
 from kernmend._models.imputation.registry import get_imputer
-from kernmend._models.moments import Moments, blended
+from kernmend._models.moments import Moments
+from kernmend._models.options import FitOptions
 from kernmend._models.outliers import Outliers
 from kernmend._models.panel.fitting import fit_panel
 from kernmend._models.panel.model import Panel
-from kernmend._models.panel.search import KeyChoice, is_named
+from kernmend._models.panel.search import is_named
+from kernmend._models.parts import Parts
 from kernmend._models.ratings.cells import MOST_OBSERVED, observed_cells, suits_ratings
 from kernmend._models.ratings.dense import RatingsCells
 from kernmend._models.rules.model import Rules
 from kernmend._models.rules.search import find_rules
 from kernmend._models.skew import LogScale
-from kernmend._search.graphs import Graph
 from kernmend._tables.kinds import Column, TypedTable, as_typed_table
-from kernmend._tables.scaling import with_holes_from
 from kernmend._tables.table import Table
-
-Missing = Literal["random", "low"]
-ALL = slice(None)
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    """What the user has said of a table, and the method to fill it with."""
-
-    missing: Missing = "random"
-    min_value: Bound | None = None
-    max_value: Bound | None = None
-    discrete: ColumnChoice | None = None
-    method: str = "auto"
-    standardize: bool = True
-    n_neighbors: int | None = None
-    graphs: tuple[Graph | None, Graph | None] = (None, None)
-    group: KeyChoice = "auto"
-    time: KeyChoice = "auto"
-    past_only: bool = False
 
 
 class Prepared(NamedTuple):
@@ -62,14 +40,6 @@ class Prepared(NamedTuple):
 
     coded: np.ndarray
     std: np.ndarray | None
-
-
-class Expected(NamedTuple):
-    """`mean` and `std` are in the table's units, with a category's likeliest level and NaN."""
-
-    mean: np.ndarray
-    std: np.ndarray
-    coded: np.ndarray
 
 
 def numbers(table: Table) -> TypedTable:
@@ -158,92 +128,12 @@ class FittedTable:
         if np.isnan(self.prepared.coded).any():
             self.cells.fit_linear()
 
-    def fit_for_new_rows(self, with_std: bool = False) -> None:
-        """Fit all that a fill needs, so that nothing is left for the first new row."""
-        values = self.typed.table.values
-        self.fill(with_std=with_std)
-        blank = TypedTable(Table(np.full_like(values[:1], np.nan)), tuple(self.typed.used))
-        expected = self._from_cells(blank, ALL, with_std or bool(self.rules), True)
-        self._with_votes(blank, expected, False)
-
-    def fill(
-        self, new: TypedTable | None = None, with_std: bool = False, all_numbers: bool = False
-    ) -> Moments:
-        """Return the rows with legal values in their holes.
-
-        NaN is a hole that a rule leaves empty, as it does with no number if `all_numbers`.
-        """
-        values, legal = (new or self.typed).table.values, self.legal
-        self.require_room(len(values), with_std)
-        if not np.isnan(values).any():
-            return Moments(values.copy(), np.zeros_like(values))
-        rules = self.rules
-        with_std = with_std or bool(rules and (rules.relations or rules.orders))
-        expected = self.expected(new, with_std=with_std)
-        is_served = self.panel is not None and ~np.isnan(self._served(new).mean)
-        mean, std = self._with_votes(new, expected, is_served), expected.std
-        if not rules:
-            return Moments(with_holes_from(values, legal.nearest(mean)), std)
-        implied, mean = self.implied(new), self.alike_by_key(new, mean)
-        mean, std = rules.keep(implied, mean, np.broadcast_to(std, mean.shape), legal)
-        mean[rules.empty(implied) & (self.typed.are("category", "time") | (not all_numbers))] = (
-            np.nan
-        )
-        return Moments(with_holes_from(values, mean), std)
-
-    def implied(self, new: TypedTable | None = None) -> np.ndarray:
-        """Return the rows with the holes filled that other cells decide."""
-        typed = new or self.typed
-        if not self.rules:
-            return typed.table.values
-        times = self._times(new) if self.panel and self.panel.past_only else None
-        implied, legal = self.rules.implied(typed, times), self.legal
-        bounded = np.where(
-            typed.are("category"), implied, implied.clip(legal.given_low, legal.given_high)
-        )
-        return with_holes_from(typed.table.values, bounded.astype(implied.dtype))
-
-    def alike_by_key(self, new: TypedTable | None, estimate: np.ndarray) -> np.ndarray:
-        """Make fills agree that must, such as the height of a patient who was never measured."""
-        assert self.rules is not None
-        return self.rules.alike_by_key(new or self.typed, estimate, self._times(new))
-
-    def _times(self, new: TypedTable | None) -> np.ndarray | None:
+    def times(self, new: TypedTable | None) -> np.ndarray | None:
         if self.panel is None:
             return None
         return self.panel.times if new is None else self.panel.clock(new)
 
-    def expected(
-        self,
-        new: TypedTable | None = None,
-        rows: slice = ALL,
-        *,
-        with_std: bool = True,
-        is_refined: bool = True,
-    ) -> Expected:
-        """Return the expected values of some `rows`. Unless `is_refined`, each has only itself."""
-        if (panel := self.panel) is None:
-            return self._from_cells(new, rows, with_std, is_refined)
-        typed = new or self.typed
-        values, (mean, std) = typed.table.values[rows], (x[rows] for x in self._served(new))
-        holes = np.isnan(values)
-        mean, std = np.where(holes, mean, values), np.where(holes, std, 0)
-        contested = holes & np.isin(np.arange(holes.shape[1]), panel.contested)
-        if (left := np.isnan(mean)).any() or contested.any():
-            if panel.past_only:  # Neither its group nor similar rows may tell of later times.
-                new, is_refined = panel.without_keys(typed), False
-            other = self._from_cells(new, rows, True, is_refined)
-            mean, std = (np.where(left, y, x) for x, y in ((mean, other.mean), (std, other.std)))
-            at = contested & ~left
-            mean[at], std[at] = blended(
-                Moments(mean[at], std[at]), Moments(other.mean[at], other.std[at])
-            )
-            coded = np.where(left[:, self.coding.owners], other.coded, self.coding.encode(mean))
-        else:
-            coded = self.coding.encode(mean).copy()
-        return Expected(mean.astype(values.dtype), std.astype(values.dtype), coded)
-
-    def _served(self, new: TypedTable | None) -> Moments:
+    def from_panel(self, new: TypedTable | None) -> Moments:
         """Return the panel's fills of all these rows, which callers ask for piece by piece."""
         if (last := self._last_served) is None or last[0] is not new:
             assert self.panel is not None
@@ -253,32 +143,6 @@ class FittedTable:
             std = np.where(self.typed.are("category"), np.nan, np.sqrt(variance))
             last = self._last_served = new, Moments(mean, std)
         return last[1]
-
-    def _from_cells(
-        self, new: TypedTable | None, rows: slice, with_std: bool, is_refined: bool
-    ) -> Expected:
-        values, coding = (new or self.typed).table.values[rows], self.coding
-        coded, std = self.prepared if new is None else self._prepare(new, rows)
-        if new is None:
-            coded, std = coded[rows], None if std is None else std[rows]
-        needs_std, core = with_std or coding.logs is not None, 1.0
-        std = np.zeros(()) if std is None else std
-        if np.isnan(coded).any():
-            found = (
-                self.cells.fitted_rows(rows, needs_std, is_refined)
-                if new is None
-                else self.cells.new_rows(coded, needs_std, is_refined)
-            )
-            core = self.cells.core_share(is_refined) if coding.logs else 1.0
-            coded, std, own_std = with_holes_from(coded, found.mean), std + found.std, found.std
-        else:
-            coded, own_std = coded.copy(), np.zeros(())
-        mean, std = coding.decode(coded, std, core * own_std)
-        if mean is not coded or self.outliers is not None:
-            mean = with_holes_from(values, mean)
-        if with_std:
-            std = np.where(np.isnan(values), std, 0).astype(values.dtype, copy=False)
-        return Expected(mean, std, coded)
 
     def require_room(self, n_rows: int, with_std: bool = False) -> None:
         n_cells = n_rows * len((self.parts.get("coding") or Coding.of(self.typed)).owners)
@@ -326,7 +190,7 @@ class FittedTable:
         """None if the method fills each column on its own, or too few cells meet to show a rule."""
         if not self.imputer.reads_rows or self._are_ratings:
             return None
-        times, keys = self._times(None), self.panel.groups.keys if self.panel else ()
+        times, keys = self.times(None), self.panel.groups.keys if self.panel else ()
         return self.parts.fitted(
             "rules", lambda: find_rules(self.typed, self.ordinary_values, times, keys)
         )
@@ -391,7 +255,7 @@ class FittedTable:
             [f"To stay within memory_limit, a kernel joins {size:,} rows at most"] if size else []
         )
 
-    def _prepare(self, new: TypedTable, rows: slice) -> Prepared:
+    def prepare(self, new: TypedTable, rows: slice) -> Prepared:
         coded = self.coding.encode(self.without_outliers(new.table.values[rows]))
         if self.limits is None:
             return Prepared(coded, None)
@@ -421,30 +285,3 @@ class FittedTable:
             if len(logs.columns) and (is_low or logs.helps(values, graded, seed, n_threads)):
                 return replace(coding, logs=logs)
         return coding
-
-    def _with_votes(
-        self, new: TypedTable | None, expected: Expected, is_served: np.ndarray | bool
-    ) -> np.ndarray:
-        """Return the means, in which similar rows have chosen among a category's rare levels."""
-        holes = np.isnan((new or self.typed).table.values) & np.logical_not(is_served)
-        for j, indicators in self.coding.categories.items():
-            if isinstance(indicators, Indicators) and indicators.has_rare and holes[:, j].any():
-                rows = holes[:, j]
-                expected.mean[rows, j] = self._voted(j, indicators, expected.coded[rows])
-        return expected.mean
-
-    def _voted(self, j: int, indicators: Indicators, coded: np.ndarray) -> np.ndarray:
-        """Return the likeliest levels of column j, the rare ones included."""
-        is_own, n_threads = self.coding.owners == j, self.resources.n_threads
-        if not self.imputer.reads_rows:
-            return indicators.likeliest(coded[:, is_own])
-
-        def points(rows: np.ndarray) -> np.ndarray:
-            return self.cells.job.units.standardised(rows)[:, ~is_own]
-
-        def fit() -> Voters:
-            whole = points(self.expected(with_std=False).coded)
-            return Voters.of(indicators, whole, self.typed.table.values[:, j])
-
-        voters = self.parts.fitted(f"voters of {j} for {self.options.method}", fit)
-        return voters.likeliest(coded[:, is_own], points(coded), n_threads)

@@ -17,7 +17,7 @@ from kernmend._core.matrices.base import bands
 from kernmend._core.memory import room_under
 from kernmend._core.progress import Progress
 from kernmend._core.resources import Resources
-from kernmend._core.tasks import TaskPool, check_cancelled
+from kernmend._core.tasks import check_cancelled, map_tasks
 from kernmend._core.threads import blas_threads
 from kernmend._search.neighbours import tiles
 from kernmend._search.ranking import Ranking, best_first, largest_in_tiles
@@ -74,10 +74,7 @@ def approximate_nearest(
 
 def _in_batches(job: Callable[[slice], Any], n: int, size: int, n_threads: int) -> list[Any]:
     """The batches do not depend on the threads, so neither does the result."""
-    with TaskPool(n_threads) as pool:
-        for part in bands(n, size):
-            pool.submit(job, part)
-        return pool.results()
+    return map_tasks(job, bands(n, size), n_threads)
 
 
 @contextmanager

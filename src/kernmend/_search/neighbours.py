@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernmend._core.tasks import check_cancelled
+from kernmend._core.tasks import check_cancelled, map_tasks
 from kernmend._ext import edges
 from kernmend._search.graphs import Graph
 from kernmend._tables.cells import row_chunks
@@ -13,6 +13,7 @@ from kernmend._tables.scaling import centred
 
 # Squared distances between two sets of nodes, given by index.
 Distances = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Leaves = list[np.ndarray]
 
 MOST_EXACT = 3000
 _LEAF = 400
@@ -46,15 +47,28 @@ def tiles(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
 
 
 def nearest(
-    distances: Distances, n: int, k: int, groups: list[np.ndarray] | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each node's k nearest others and their distances, looking only within `groups`."""
+    distances: Distances, n: int, k: int, trees: list[Leaves] | None = None, n_threads: int = 1
+) -> np.ndarray:
+    """Return each node's k nearest others. Given `trees`, it looks only within their leaves."""
     best, chosen = np.full((n, k), np.inf), np.full((n, k), -1, np.intp)
-    for group in groups or [np.arange(n)]:
-        for rows in tiles(group, len(group)):
+
+    def search(leaf: np.ndarray) -> None:
+        for rows in tiles(leaf, len(leaf)):
             check_cancelled()
-            edges.keep_nearest(distances(rows, group), rows, group, best, chosen)
-    return chosen, best
+            edges.keep_nearest(distances(rows, leaf), rows, leaf, best, chosen)
+
+    for leaves in trees or [[np.arange(n)]]:  # The leaves of one tree share no row.
+        map_tasks(search, leaves, n_threads)
+    return chosen
+
+
+def random_trees(points: np.ndarray, count: int, size: int, n_threads: int = 1) -> list[Leaves]:
+    """Close points nearly always share a leaf of one of them."""
+
+    def tree(seed: int) -> Leaves:
+        return similar_groups(points, size, np.random.default_rng(seed), sweeps=1)
+
+    return map_tasks(tree, range(count), n_threads)
 
 
 def neighbour_graph(
@@ -66,12 +80,11 @@ def neighbour_graph(
     `distances` replaces those between the points, which then only guide that search.
     """
     n, k = len(points), min(k, len(points) - 1)
-    leaves = None
+    trees = None
     if n > MOST_EXACT and not exact:
-        x, rng, size = centred(points), np.random.default_rng(0), max(_LEAF, 4 * k)
-        leaves = [leaf for _ in range(_TREES) for leaf in similar_groups(x, size, rng, sweeps=1)]
+        trees = random_trees(centred(points), _TREES, max(_LEAF, 4 * k))
     distances = distances or squared_distances(points)
-    tails = nearest(distances, n, k, leaves)[0].ravel() if k else np.empty(0, np.intp)
+    tails = nearest(distances, n, k, trees).ravel() if k else np.empty(0, np.intp)
     heads = np.repeat(np.arange(n), k)
     while (labels := edges.components(heads, tails, n)).any():
         starts, ends = _bridges(distances, labels)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from kernmend._core.matrices.base import bands
-from kernmend._core.tasks import TaskPool, check_cancelled
+from kernmend._core.tasks import check_cancelled, map_tasks
 from kernmend._core.threads import blas_threads
 from kernmend._search.ranking import Ranking, best_first
 
@@ -63,10 +63,9 @@ class Tree:
             found, closeness = best_first(found, -gaps, k)
             indices[rows - first], squares[rows - first] = found, -closeness
 
-        with blas_threads(1), TaskPool(n_threads) as pool:
-            for part in bands(len(order), _TILE[0] if scan else _QUERIES_PER_CALL // n_threads + 1):
-                pool.submit(search, order[part])
-            pool.results()
+        parts = bands(len(order), _TILE[0] if scan else _QUERIES_PER_CALL // n_threads + 1)
+        with blas_threads(1):
+            map_tasks(search, [order[part] for part in parts], n_threads)
         return indices, squares
 
 

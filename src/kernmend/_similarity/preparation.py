@@ -9,6 +9,7 @@ import numpy as np
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import claim_memory
 from kernmend._core.options import check_choice, check_flag
+from kernmend._models.fills import fill
 from kernmend._models.moments import Moments
 from kernmend._models.table import FittedTable, numbers
 from kernmend._similarity.metrics import Metric
@@ -115,7 +116,7 @@ def with_low_fills(fitted: FittedTable) -> FittedTable:
     fitted = fitted.dense
     table, std = fitted.typed.table, fitted.prepared.std
     is_low = False if std is None else std[:, fitted.coding.firsts] > 0
-    values = np.where(is_low, fitted.fill(all_numbers=True).mean, table.values)
+    values = np.where(is_low, fill(fitted, all_numbers=True).mean, table.values)
     typed = replace(fitted.typed, table=replace(table, values=values))
     return FittedTable(typed, fitted.derived(table).options, fitted.resources)
 

@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 
 from kernmend._core.resources import Resources
 from kernmend._core.types import MemoryLimit
+from kernmend._models.fills import fit_for_new_rows
 from kernmend._models.panel.keys import Key
 from kernmend._models.sampling import for_pieces, keys_in_use, sample_size
 from kernmend._models.table import FittedTable
@@ -55,7 +56,7 @@ def lazy_fills(
             for i in range(len(parts))
         ]
     else:
-        fitted.fit_for_new_rows(with_std)
+        fit_for_new_rows(fitted, with_std)
         # As a part of the graph, it reaches each worker once and outlives any of them.
         model = _in_graph(_Model.of(fitted, fill, check_input, memory_limit))
         if keys_in_use(fitted) is None:

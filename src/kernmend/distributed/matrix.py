@@ -27,6 +27,7 @@ from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.files import MatrixFile
 from kernmend._core.matrices.sources import ArraySource, can_gather
 from kernmend._core.memory import require_memory
+from kernmend._core.progress import Progress
 from kernmend.distributed.layout import Place
 from kernmend.distributed.session import ClusterError, Session
 from kernmend.distributed.shard import Shard
@@ -118,7 +119,7 @@ class ClusterMatrix(SymmetricMatrix):
             return self._on_client().map_shares(visit)
         return self.session.run(lambda team: team.on_all(visit))
 
-    def map_tiles(self, visit: TileVisitor[T]) -> list[T]:
+    def map_tiles(self, visit: TileVisitor[T], progress: Progress | None = None) -> list[T]:
         parts = self.map_shares(partial(_visit_tiles, visit=visit))
         return [
             result for _, result in sorted((x for part in parts for x in part), key=itemgetter(0))

@@ -9,10 +9,11 @@ import numpy as np
 from dask.delayed import Delayed
 
 from kernmend._core.resources import Resources
+from kernmend._models.options import FitOptions
 from kernmend._models.panel.keys import Groups, Key
 from kernmend._models.panel.search import is_auto, is_named, is_owner_name
 from kernmend._models.sampling import sample_size, sampled_groups, sampled_rows
-from kernmend._models.table import FitOptions, FittedTable
+from kernmend._models.table import FittedTable
 from kernmend._tables.containers import is_pandas
 from kernmend._tables.kinds import Column, as_typed_table
 from kernmend.distributed.partitions import (

@@ -18,7 +18,7 @@ from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
 from kernmend._models.clusters import Standardize, TableClusters
 from kernmend._models.imputation.registry import ImputerName
-from kernmend._models.table import FitOptions, Missing
+from kernmend._models.options import FitOptions, Missing
 from kernmend._tables.coverage import warn_of_empty_rows
 from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure

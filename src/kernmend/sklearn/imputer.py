@@ -15,10 +15,11 @@ from kernmend._core.options import RandomState, check_flag
 from kernmend._core.resources import Resources
 from kernmend._core.types import Implicit, MemoryLimit, TableLike
 from kernmend._models.draws.sampler import draw_tables
+from kernmend._models.fills import fill, fit_for_new_rows
 from kernmend._models.imputation.legal import Bound, ColumnChoice
 from kernmend._models.imputation.registry import ImputerName
+from kernmend._models.options import FitOptions, Missing
 from kernmend._models.panel.search import KeyChoice
-from kernmend._models.table import FitOptions, Missing
 from kernmend._tables.frames import for_all_columns, with_columns, with_fills
 from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_typed_table, unfitted_on_failure
@@ -161,7 +162,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         fitted = fitted_table(detached(typed), options, resources)
         warn_of_low_holes(fitted)
         if not self.sample_posterior:
-            fitted.fit_for_new_rows()
+            fit_for_new_rows(fitted)
         self.model_ = TableModel(fitted, self.check_input, self.memory_limit)
         self.indicator_features_ = np.flatnonzero(typed.holes().any(axis=0) & marks)
         return self
@@ -180,7 +181,7 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
         if self.sample_posterior:
             filled = draw_tables(fitted, 1, typed, all_numbers=True)[0]
         else:
-            filled = fitted.fill(typed, all_numbers=True).mean
+            filled = fill(fitted, typed, all_numbers=True).mean
         marks = typed.holes()[:, self.indicator_features_]
         wanted = getattr(self, "_sklearn_output_config", {}).get("transform")
         wanted = wanted or get_config()["transform_output"]

@@ -49,9 +49,9 @@ class ImputeTask:
 
     def prepare(self, methods: dict[str, Any]) -> dict[str, Any]:
         """Warn of what cannot be ranked, and let functions see a mixed table as a frame."""
-        numbers = self._typed.table.values[:, self._typed.are("real", "integer")]
+        values, graded = self._typed.table.values, self._typed.are("real", "integer")
         asks = any(not callable(m) and m.get("missing") == "low" for m in methods.values())
-        if asks or follow_low_values(numbers):
+        if asks or follow_low_values(values, graded):
             cause = "missing='low' is for holes" if asks else "The holes are mostly"
             warn(
                 f"{cause} where values are low. compare cannot rank the imputers for such holes, "

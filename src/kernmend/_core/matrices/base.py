@@ -10,6 +10,7 @@ import numpy as np
 
 from kernmend._core.linalg import team_matmul
 from kernmend._core.memory import require_memory
+from kernmend._core.progress import Progress
 from kernmend._ext.tile_passes import transpose_into
 
 TILE = 2048
@@ -174,9 +175,13 @@ class SymmetricMatrix(ABC):
         for rows, columns in upper_grid(self.n, self.tile_size):
             yield rows, columns, self.tile(rows, columns)
 
-    def map_tiles(self, visit: TileVisitor[T]) -> list[T]:
+    def map_tiles(self, visit: TileVisitor[T], progress: Progress | None = None) -> list[T]:
         """Call a picklable function on each upper tile, next to where the tile is kept."""
-        return [visit(*place) for place in self.tiles()]
+        results, progress = [], progress or Progress()
+        for rows, columns, tile in self.tiles():
+            results.append(visit(rows, columns, tile))
+            progress.advance((1 + (rows != columns)) * tile.size / self.n**2)
+        return results
 
     def panels(self, index: np.ndarray) -> Iterator[Panel]:
         """Yield the columns `index`, which ascends, in parts."""

@@ -49,14 +49,8 @@ class Survey:
 
 def survey(matrix: SymmetricMatrix, progress: Progress | None = None) -> Survey:
     n, visit = matrix.n, partial(_survey_tile, matrix.visit_threads)
-
-    def counted(rows: slice, columns: slice, tile: np.ndarray) -> tuple[slice, slice, Survey]:
-        assert progress is not None
-        progress.advance((1 + (rows != columns)) * tile.size / n**2)
-        return visit(rows, columns, tile)
-
     whole = Survey(0, 0, np.inf, -np.inf, 0, [], np.empty(n, matrix.dtype), np.zeros(n, np.intp))
-    for rows, columns, part in matrix.map_tiles(counted if progress and matrix.is_local else visit):
+    for rows, columns, part in matrix.map_tiles(visit, progress):
         copies = 1 if rows == columns else 2
         whole.total += copies * part.total
         whole.squares += copies * part.squares

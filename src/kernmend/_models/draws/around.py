@@ -5,6 +5,7 @@ from scipy.special import betaincinv, ndtr
 
 from kernmend._models.draws.chances import chances
 from kernmend._models.draws.gaussians import Bootstrap
+from kernmend._models.expectation import expected_rows
 from kernmend._models.ratings.dense import RatingsCells
 from kernmend._models.table import FittedTable
 from kernmend._tables.kinds import TypedTable
@@ -22,7 +23,7 @@ class AroundFill:
     def __init__(self, fitted: FittedTable, new: TypedTable | None) -> None:
         typed, coding, units = new or fitted.typed, fitted.coding, fitted.cells.job.units
         self._holes, self._firsts = np.isnan(typed.table.values), coding.firsts
-        self._mean, self._std, _ = expected = fitted.expected(new)
+        self._mean, self._std, _ = expected = expected_rows(fitted, new)
         self._cumulative = {
             j: chances(fitted, j, new, expected)[self._holes[:, j]].cumsum(axis=1)
             for j in coding.categories

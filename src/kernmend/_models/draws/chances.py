@@ -3,7 +3,9 @@
 import numpy as np
 
 from kernmend._models.categories import Indicators, Thresholds
-from kernmend._models.table import Expected, FittedTable
+from kernmend._models.expectation import Expected, expected_rows
+from kernmend._models.fills import fill, implied_cells
+from kernmend._models.table import FittedTable
 from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.kinds import TypedTable
 
@@ -20,7 +22,7 @@ def chances(
     A known cell is certain of its level. The row is NaN for a level that the fit has not seen, and
     for a hole that a rule leaves empty.
     """
-    implied = fitted.implied(new)
+    implied = implied_cells(fitted, new)
     cells, coder = implied[:, j], _coder(fitted, j)
     out = np.where(cells[:, None] < len(coder.counts), cells[:, None] == _levels(coder), np.nan)
     holes = np.isnan(cells)
@@ -28,7 +30,7 @@ def chances(
         holes &= ~fitted.rules.empty(implied)[:, j]
     if not holes.any():
         return out
-    expected = expected or fitted.expected(new, with_std=False)
+    expected = expected or expected_rows(fitted, new, with_std=False)
     shares, wrong = (
         expected.coded[holes][:, fitted.coding.owners == j],
         np.full(holes.sum(), np.nan),
@@ -46,7 +48,7 @@ def chances(
         others *= wrong[served, None] / others.sum(axis=1, keepdims=True)
         found[served] = np.where(is_own, 1 - wrong[served, None], others)
     if coder.has_rare:  # Similar rows choose among the rare levels, so their choice ranks first.
-        rows, level = np.arange(len(found)), fitted.fill(new).mean[holes, j].astype(np.intp)
+        rows, level = np.arange(len(found)), fill(fitted, new).mean[holes, j].astype(np.intp)
         _promote(found, rows[found[rows, level] < found.max(axis=1)], level, coder)
     out[holes] = found / found.sum(axis=1, keepdims=True)
     return out

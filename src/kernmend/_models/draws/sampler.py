@@ -12,11 +12,12 @@ import numpy as np
 
 from kernmend._core.memory import require_memory
 from kernmend._core.progress import progress_bar
-from kernmend._core.tasks import TaskPool
+from kernmend._core.tasks import map_tasks
 from kernmend._core.threads import blas_threads
 from kernmend._models.draws.around import AroundFill
 from kernmend._models.draws.chain import Chains
 from kernmend._models.draws.series import SeriesChains
+from kernmend._models.fills import alike_by_key, implied_cells
 from kernmend._models.imputation.detection import ColumnLimits, RowLimits
 from kernmend._models.ratings.dense import RatingsCells
 from kernmend._models.rules.inapplicable import Inapplicable
@@ -36,7 +37,7 @@ Drawing = Callable[[np.random.Generator], np.ndarray]
 def draw_tables(
     fitted: FittedTable, m: int, new: TypedTable | None = None, all_numbers: bool = False
 ) -> list[np.ndarray]:
-    """Return `m` draws of the fitted or `new` rows, each like the mean of `FittedTable.fill`."""
+    """Return `m` draws of the fitted or `new` rows, each like the mean of `fill`."""
     values, own = (new or fitted.typed).table.values, fitted.typed.table.values
     if not np.isnan(values).any():
         return [values.copy() for _ in range(m)]
@@ -58,10 +59,7 @@ def draw_tables(
             progress.advance(step)
             return drawn
 
-        with TaskPool(n_threads if n_cells > _CELLS_FOR_THREADS else 1) as pool:
-            for k in range(m):
-                pool.submit(draw, k)
-            return pool.results()
+        return map_tasks(draw, range(m), n_threads if n_cells > _CELLS_FOR_THREADS else 1)
 
 
 class _Sampler:
@@ -69,10 +67,10 @@ class _Sampler:
 
     def __init__(self, fitted: FittedTable, new: TypedTable | None, all_numbers: bool) -> None:
         self._fitted, self._new, typed = fitted, new, new or fitted.typed
-        self._values, self._implied = typed.table.values, fitted.implied(new)
+        self._values, self._implied = typed.table.values, implied_cells(fitted, new)
         self._may_be_empty = typed.are("category", "time") | (not all_numbers)
         self._legal, self._rules, self._panel = fitted.legal, fitted.rules, fitted.panel_for_draws
-        self._known = fitted.without_outliers(fitted.implied())
+        self._known = fitted.without_outliers(implied_cells(fitted))
         self._asked = self._known if new is None else fitted.without_outliers(self._implied)
         self._limits = fitted.limits
         self._series = None
@@ -101,7 +99,7 @@ class _Sampler:
         )
         if not rules:
             return with_holes_from(self._values, self._legal.nearest(drawn))
-        decided, drawn = self._implied.astype(float), self._fitted.alike_by_key(self._new, drawn)
+        decided, drawn = self._implied.astype(float), alike_by_key(self._fitted, self._new, drawn)
         for lookup in rules.lookups:
             if lookup.source < drawn.shape[1]:
                 drawn[:, lookup.source] = self._legal.nearest(drawn)[:, lookup.source]

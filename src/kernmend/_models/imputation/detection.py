@@ -57,13 +57,17 @@ def _limit_is_shared(values: np.ndarray, errors: float) -> bool:
     return _falls_with_level(Units.of(sample).remove(sample), errors)
 
 
-def follow_low_values(values: np.ndarray) -> bool:
-    """Say whether the holes of a table of numbers are plainly where it is low."""
-    if not values.size or not np.isnan(values).any():
+def follow_low_values(values: np.ndarray, graded: np.ndarray) -> bool:
+    """Say whether the holes of the `graded` columns are plainly where the table is low."""
+    if not graded.any():
         return False
-    sample = at_most_rows(values, max(_MOST_SCANNED_CELLS // values.shape[1], 200))
+    sample = at_most_rows(values, max(_MOST_SCANNED_CELLS // graded.sum(), 200))[:, graded]
+    if not np.isnan(sample).any():
+        return False
     data = Units.of(sample, by_column=True).remove(sample)
-    return _falls_with_level(data, _PLAIN_ERRORS) or _limit_is_shared(values, _PLAIN_ERRORS)
+    if _falls_with_level(data, _PLAIN_ERRORS):
+        return True
+    return len(values) < sample.shape[1] and _limit_is_shared(sample, _PLAIN_ERRORS)
 
 
 def _limited_columns(data: np.ndarray, filled: np.ndarray, graded: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from kernmend._coclustering.starts import GRAPH_NEIGHBOURS, graph_bytes
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import require_memory
 from kernmend._core.progress import Progress, progress_bar
-from kernmend._core.tasks import TaskPool
+from kernmend._core.tasks import map_tasks
 from kernmend._gaussian.model import MOST_COLUMNS, column_groups
 from kernmend._models.imputation.em import tuned_gaussian
 from kernmend._models.imputation.job import BYTES_PER_CELL, SWEEP_BYTES_PER_CELL, Imputation
@@ -82,10 +82,7 @@ def _by_row_groups(
         _fill_part(method, problem, rows, estimate)
         progress.advance(1 / len(groups))
 
-    with TaskPool(grouping.at_once) as pool:
-        for rows in groups:
-            pool.submit(fill_group, rows)
-        pool.results()
+    map_tasks(fill_group, groups, grouping.at_once)
     return estimate
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from kernmend._core.threads import blas_threads
-from kernmend._models.cells import Parts, Rows
+from kernmend._models.cells import Rows
 from kernmend._models.imputation.job import Imputation
 from kernmend._models.moments import Moments
+from kernmend._models.parts import Parts
 from kernmend._models.ratings.cells import observed_cells
 from kernmend._models.ratings.model import RatingsFit, fit_ratings
 

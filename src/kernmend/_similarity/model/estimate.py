@@ -9,6 +9,7 @@ from scipy import sparse
 from kernmend._core.memory import claim_memory, require_memory
 from kernmend._core.progress import Progress, progress_bar
 from kernmend._core.threads import blas_threads
+from kernmend._models.expectation import expected_rows
 from kernmend._models.moments import Moments
 from kernmend._models.ratings.cells import MOST_OBSERVED, suits_ratings
 from kernmend._models.row_sizes import RowSizes, fit_row_sizes, sized
@@ -173,7 +174,7 @@ class ModelEstimate:
         """Return the moments of the block of some rows. Deviations are in units of the second."""
         if not self._has_view:
             model = self._model_used = self._fitted
-            mean, std, _ = model.expected(new, rows, is_refined=self._is_refined)
+            mean, std, _ = expected_rows(model, new, rows, is_refined=self._is_refined)
             return self._features.moments(block, Moments(mean, std)), 1.0
         model, sizes = self._view
         self._model_used = model
@@ -181,7 +182,7 @@ class ModelEstimate:
         if new is not None:
             inner = block if sizes is None else ((block - levels) / scales).astype(np.float32)
             new, rows = replace(model.typed, table=Table(inner)), slice(None)
-        mean, std, _ = model.expected(new, rows, is_refined=self._is_refined)
+        mean, std, _ = expected_rows(model, new, rows, is_refined=self._is_refined)
         return Moments(np.where(np.isnan(block), mean * scales + levels, block), std), scales[:, 0]
 
     def _vectors(self, new: TypedTable | None, table: Table) -> Vectors:

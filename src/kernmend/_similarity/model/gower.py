@@ -14,6 +14,8 @@ from scipy import sparse
 from kernmend._core.linalg import team_matmul
 from kernmend._core.matrices.base import diagonal_cells
 from kernmend._core.threads import outer_team
+from kernmend._models.expectation import expected_rows
+from kernmend._models.fills import implied_cells
 from kernmend._models.moments import Moments
 from kernmend._models.table import FittedTable
 from kernmend._similarity.gower import gower_kernel
@@ -85,9 +87,9 @@ def mixed_rows(
 ) -> MixedSource:
     """`features` lets each number span 1. A number with only two values counts as a category."""
     typed = new or fitted.typed
-    decided = replace(typed, table=replace(typed.table, values=fitted.implied(new)))
+    decided = replace(typed, table=replace(typed.table, values=implied_cells(fitted, new)))
     values, own = features(decided).values, features(fitted.typed).values
-    expected, dtype = fitted.expected(new, is_refined=is_refined), values.dtype
+    expected, dtype = expected_rows(fitted, new, is_refined=is_refined), values.dtype
     mean, std = features.moments(values, Moments(expected.mean, expected.std))
     mean, std = with_holes_from(values, mean), np.where(np.isnan(values), std, 0)
     places = np.arange(values.shape[1]) if features.columns is None else features.columns

@@ -16,9 +16,8 @@ from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import require_memory
 from kernmend._core.progress import Progress
 from kernmend._core.resources import Resources
-from kernmend._core.tasks import TaskPool
 from kernmend._core.threads import blas_threads, outer_team
-from kernmend._search.neighbours import nearest, similar_groups
+from kernmend._search.neighbours import nearest, random_trees
 from kernmend._search.ranking import largest_in_tiles, largest_per_row
 from kernmend._similarity.metrics import Metric
 from kernmend._similarity.model.layout import Layout
@@ -233,18 +232,9 @@ def _nearest_in_leaves(
         tile = (points[rows] @ points[others].T).astype(float, copy=False)
         return np.subtract(halves[others], tile, out=tile)
 
-    def search(seed: int) -> tuple[np.ndarray, np.ndarray]:
-        leaves = similar_groups(points, _LEAF, np.random.default_rng(seed), 1)
-        return nearest(distances, len(points), k, leaves)
-
-    with blas_threads(1), TaskPool(n_threads) as pool:
-        for seed in range(_TREES):
-            pool.submit(search, seed)
-        others, gaps = (np.hstack(arrays) for arrays in zip(*pool.results(), strict=True))
-    order = others.argsort(axis=1)
-    others, gaps = (np.take_along_axis(each, order, axis=1) for each in (others, gaps))
-    gaps[:, 1:][others[:, 1:] == others[:, :-1]] = np.inf
-    return np.take_along_axis(others, gaps.argsort(axis=1)[:, :k], axis=1)
+    with blas_threads(1):
+        trees = random_trees(points, _TREES, _LEAF, n_threads)
+        return nearest(distances, len(points), k, trees, n_threads)
 
 
 def merged(
