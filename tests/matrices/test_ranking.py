@@ -22,7 +22,9 @@ def test_numbers_come_first_then_undefined_pairs_then_the_last_rows(k, last, til
     matrix = np.where(rng.random((N, N)) < 0.4, np.nan, rng.random((N, N)))
     matrix += matrix.T
     if tiled:
-        found = ranking.largest_in_tiles(lambda i, j: matrix[i, j], range(N), N, k, 1, last, (7, 9))
+        found = ranking.largest_in_tiles(
+            lambda i, j: matrix[i, j], range(N), N, k, (7, 9), last=last
+        )
     else:
         found = ranking.largest_per_row(DenseMatrix(matrix, 1), k, last)
     expected = by_sorting(matrix, k, last)
@@ -33,18 +35,18 @@ def test_numbers_come_first_then_undefined_pairs_then_the_last_rows(k, last, til
 @pytest.mark.parametrize("queries", [range(200), range(150, 200)])
 @pytest.mark.parametrize("crowded_share", [0, 1])
 @pytest.mark.parametrize("offset", [0, 1e4])
-def test_the_tree_counts_each_row_s_doubt(queries, crowded_share, offset, monkeypatch):
+def test_the_tree_counts_each_row_s_variance(queries, crowded_share, offset, monkeypatch):
     monkeypatch.setattr(tree, "_CROWDED_SHARE", crowded_share)
     monkeypatch.setattr(tree, "_MOST_HITS_PER_NEIGHBOUR", 10)
     rng = np.random.default_rng(0)
-    points, doubts, candidates = (
+    points, variances, candidates = (
         rng.random((200, 3)) + offset,
         rng.random(200) / 20,
         np.arange(5, 150),
     )
-    squares = np.sum((points[:, None] - points) ** 2, axis=2) + np.add.outer(doubts, doubts)
+    squares = np.sum((points[:, None] - points) ** 2, axis=2) + np.add.outer(variances, variances)
     np.fill_diagonal(squares, np.inf)
     squares = squares[queries][:, candidates]
-    indices, found = tree.Tree(points, doubts, queries, candidates, 4).nearest(1)
+    indices, found = tree.Tree(points, variances, queries, candidates, 4).nearest(1)
     np.testing.assert_array_equal(indices, candidates[squares.argsort()[:, :4]])
     np.testing.assert_allclose(found, np.sort(squares)[:, :4])

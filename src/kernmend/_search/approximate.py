@@ -5,7 +5,7 @@ it. An exact search for a sample of the queries says how many lists that takes. 
 candidate holds its variance in one more coordinate, where a query is zero.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -20,7 +20,8 @@ from kernmend._core.resources import Resources
 from kernmend._core.tasks import check_cancelled, map_tasks
 from kernmend._core.threads import blas_threads
 from kernmend._search.neighbours import tiles
-from kernmend._search.ranking import Ranking, best_first, largest_in_tiles
+from kernmend._search.ranking import Ranking, largest_in_tiles, nearest_others
+from kernmend._search.squares import squared_norms
 from kernmend._tables.cells import row_chunks
 
 # An exact search takes a few seconds up to this many multiplications; a pair costs 64 more.
@@ -67,14 +68,10 @@ def approximate_nearest(
             progress.advance((part.stop - part.start) / len(rows))
             return found
 
-        parts = _in_batches(search, len(rows), batch, at_once)
+        # The batches do not depend on the threads, so neither does the result.
+        parts = map_tasks(search, bands(len(rows), batch), at_once)
     indices, squares = (np.vstack(arrays) for arrays in zip(*parts, strict=True))
     return indices, squares
-
-
-def _in_batches(job: Callable[[slice], Any], n: int, size: int, n_threads: int) -> list[Any]:
-    """The batches do not depend on the threads, so neither does the result."""
-    return map_tasks(job, bands(n, size), n_threads)
 
 
 @contextmanager
@@ -99,7 +96,7 @@ class _List(NamedTuple):
     @classmethod
     def of(cls, stored: tuple[np.ndarray, np.ndarray], centre: np.ndarray) -> "_List":
         gaps = stored[1].view(np.float32).reshape(-1, len(centre)) - centre
-        terms = np.vstack([-2 * gaps.T, np.ones(len(gaps), np.float32), _squares(gaps)])
+        terms = np.vstack([-2 * gaps.T, np.ones(len(gaps), np.float32), squared_norms(gaps)])
         return cls(stored[0], np.pad(centre, (0, 2)), terms)
 
     def offer(self, queries: np.ndarray, rows: np.ndarray, heaps: Any) -> None:
@@ -109,7 +106,7 @@ class _List(NamedTuple):
             for part in tiles(rows, len(self.members)) if len(self.members) else ():
                 gaps = queries.take(part, axis=0)
                 gaps -= self.centre
-                gaps[:, -2], gaps[:, -1] = _squares(gaps), 1
+                gaps[:, -2], gaps[:, -1] = squared_norms(gaps), 1
                 heaps.add_result_subset(part, gaps @ self.terms, self.members)
 
 
@@ -124,7 +121,7 @@ class _InvertedFile:
         n_threads: int,
     ) -> None:
         self._points, self._variances, self._candidates = points, variances, candidates
-        self._n_threads, n, width = n_threads, len(candidates), points.shape[1] + 1
+        n, width = len(candidates), points.shape[1] + 1
         training = rng.choice(candidates, min(n, _TRAINING_ROWS_PER_LIST * n_lists), replace=False)
         self._origin = np.median(points[training[:_SAMPLED_QUERIES]], axis=0)
         with _faiss() as faiss:
@@ -140,9 +137,9 @@ class _InvertedFile:
             def assign(part: slice) -> np.ndarray:
                 return self._nearest_lists(self._lifted(candidates[part], True), 1)[:, 0]
 
-            size = _QUERIES_PER_LIST * n_lists
-            self._homes = np.concatenate(_in_batches(assign, n, size, n_threads))
-            for part in bands(n, size):
+            batches = bands(n, _QUERIES_PER_LIST * n_lists)
+            self._homes = np.concatenate(map_tasks(assign, batches, n_threads))
+            for part in batches:
                 add_preassigned(index, self._lifted(candidates[part], True), self._homes[part])
             stored = (get_invlist(index.invlists, number) for number in range(n_lists))
             self._lists = list(map(_List.of, stored, self._centres))
@@ -192,17 +189,16 @@ class _InvertedFile:
     def _scanned(self, rows: np.ndarray, k: int) -> np.ndarray:
         """Return the nearest of all candidates, in double precision."""
         origin, candidates = self._origin.astype(float), self._candidates
-        left = self._points[rows] - origin
+        left, n = self._points[rows] - origin, len(candidates)
 
         def closeness(down: slice, across: slice) -> np.ndarray:
             right = self._points[candidates[across]] - origin
             tile = left[down.start - n : down.stop - n] @ right.T
-            tile -= (_squares(right) + self._variances[candidates[across]]) / 2
+            tile -= (squared_norms(right) + self._variances[candidates[across]]) / 2
             return tile
 
-        n = len(candidates)
-        found = largest_in_tiles(closeness, range(n, n + len(rows)), n, k, 1, shape=(512, 256))[0]
-        return candidates[found]
+        # Numbered after the candidates, no query is kept from finding itself.
+        return candidates[largest_in_tiles(closeness, range(n, n + len(rows)), n, k, (512, 256))[0]]
 
     def _ranked(self, rows: np.ndarray, found: np.ndarray, k: int) -> Ranking:
         """Measure the pairs directly, and keep each row's k nearest others."""
@@ -211,11 +207,5 @@ class _InvertedFile:
             gaps = np.subtract(
                 self._points[found[part]], self._points[rows[part], None], dtype=float
             )
-            squares[part] += _squares(gaps)
-        squares[found == rows[:, None]] = np.inf
-        found, closeness = best_first(found, -squares, k)
-        return found, -closeness
-
-
-def _squares(rows: np.ndarray) -> np.ndarray:
-    return np.einsum("...j,...j->...", rows, rows)
+            squares[part] += squared_norms(gaps)
+        return nearest_others(rows, found, squares, k)

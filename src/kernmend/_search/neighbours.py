@@ -8,6 +8,7 @@ import numpy as np
 from kernmend._core.tasks import check_cancelled, map_tasks
 from kernmend._ext import edges
 from kernmend._search.graphs import Graph
+from kernmend._search.squares import squared_norms
 from kernmend._tables.cells import row_chunks
 from kernmend._tables.scaling import centred
 
@@ -27,7 +28,7 @@ def squared_distances(points: np.ndarray) -> Distances:
     observed = ~np.isnan(points)
     x = centred(points)
     if observed.all():
-        norms, one = np.einsum("ij,ij->i", x, x)[:, None], np.ones((len(x), 1))
+        norms, one = squared_norms(x)[:, None], np.ones((len(x), 1))
         left, right = np.hstack([x, norms, one]) / x.shape[1], np.hstack([-2 * x, one, norms])
         return lambda rows, others: left[rows] @ right[others].T
     seen = observed.astype(float)

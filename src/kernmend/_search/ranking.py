@@ -4,23 +4,54 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from kernmend._core.matrices.base import Share, SymmetricMatrix, bands
+from kernmend._core.matrices.base import (
+    Share,
+    SymmetricMatrix,
+    TileSource,
+    bands,
+    length,
+    upper_grid,
+)
+from kernmend._core.matrices.computed import ComputedMatrix, compute_tile
 from kernmend._core.matrices.survey import Survey
 from kernmend._core.memory import require_memory
+from kernmend._core.progress import Progress
 from kernmend._ext.tile_passes import keep_largest
 
 Ranking = tuple[np.ndarray, np.ndarray]
 BYTES_PER_NEIGHBOUR = 64
 NO_ROWS = np.empty(0, np.intp)
 
-_TILE = 1024
-
 
 def blank_rows(found: Survey) -> np.ndarray:
     """Return the rows of a matrix that are unknown in every pair."""
     n = len(found.unknown_per_row)
     return np.flatnonzero(found.unknown_per_row >= max(n - 1, 1))
+
+
+def most_similar(
+    source: TileSource,
+    queries: range,
+    n_candidates: int,
+    k: int,
+    shape: tuple[int, int],
+    n_threads: int,
+    progress: Progress,
+    last: np.ndarray = NO_ROWS,
+) -> Ranking:
+    """Like `largest_per_row`, for some rows of a source against its first, in tiles of a shape."""
+    if queries == range(source.n) and shape[0] == shape[1]:  # Each tile serves twice.
+        matrix = ComputedMatrix(source, n_threads, tile_size=shape[0])
+        share = 1 / len(upper_grid(source.n, shape[0]))
+        return largest_per_row(matrix, k, last, lambda: progress.advance(share))
+
+    def tile(rows: slice, columns: slice) -> np.ndarray:
+        progress.advance(length(rows) * length(columns) / (len(queries) * n_candidates))
+        return compute_tile(source, rows, columns, n_threads)
+
+    return largest_in_tiles(tile, queries, n_candidates, k, shape, source.dtype, n_threads, last)
 
 
 def largest_per_row(
@@ -68,26 +99,21 @@ def largest_in_tiles(
     queries: range,
     n_candidates: int,
     k: int,
-    n_threads: int,
+    shape: tuple[int, int],
+    dtype: DTypeLike = float,
+    n_threads: int = 1,
     last: np.ndarray = NO_ROWS,
-    shape: tuple[int, int] = (_TILE, _TILE),
 ) -> Ranking:
-    """Like `largest_per_row`, for some rows against the first columns, in tiles of that shape."""
-    spans = [
-        slice(queries.start + b.start, queries.start + b.stop)
-        for b in bands(len(queries), shape[0])
-    ]
+    """Like `most_similar`, for a function that gives tiles of that `dtype`."""
+    spans = [slice(top, min(top + shape[0], queries.stop)) for top in queries[:: shape[0]]]
     parts = []
     for rows in spans:
-        indices, values = np.full((rows.stop - rows.start, k), n_candidates, np.intp), None
         # The kernel takes a row's number for that of its heap, so the columns' move with it.
-        indices -= rows.start
+        indices = np.full((length(rows), k), n_candidates - rows.start, np.intp)
+        values = np.full(indices.shape, -np.inf, dtype)
         for columns in bands(n_candidates, shape[1]):
             entries = _without(tile(rows, columns), columns, last)
-            if values is None:
-                values = np.full(indices.shape, -np.inf, entries.dtype)
             keep_largest(entries, 0, columns.start - rows.start, values, indices, n_threads)
-        assert values is not None
         parts.append(best_first(indices + rows.start, values, k))
 
     def entries_at(chosen: np.ndarray) -> np.ndarray:
@@ -109,6 +135,12 @@ def best_first(indices: np.ndarray, values: np.ndarray, k: int) -> Ranking:
     order = np.lexsort((indices, -values))[:, :k]
     values[np.isneginf(values)] = np.nan
     return np.take_along_axis(indices, order, 1), np.take_along_axis(values, order, 1)
+
+
+def nearest_others(rows: np.ndarray, found: np.ndarray, squares: np.ndarray, k: int) -> Ranking:
+    """Of what was `found` for some rows, keep the k others at the least squared distances."""
+    found, closeness = best_first(found, np.where(found == rows[:, None], -np.inf, -squares), k)
+    return found, -closeness
 
 
 def _with_last(

@@ -11,6 +11,10 @@ from kernmend._ext.tiles import add_distances
 _WORK_PER_CALL = 5 * 10**9
 
 
+def squared_norms(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("...j,...j->...", rows, rows)
+
+
 def add_upper(stack: np.ndarray, out: np.ndarray, root: bool, n_threads: int) -> None:
     height = max(64, _WORK_PER_CALL // (len(stack) * len(out) * (stack.shape[2] + 30)))
     for first in range(0, len(out), height):

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from kernmend._core.matrices.base import bands
 from kernmend._core.tasks import check_cancelled, map_tasks
 from kernmend._core.threads import blas_threads
-from kernmend._search.ranking import Ranking, best_first
+from kernmend._search.ranking import Ranking, nearest_others
 
 _LEAF = 32
 # Ctrl-C is heard between calls of the tree.
@@ -59,9 +59,7 @@ class Tree:
             lifted = _lifted(self._points[rows])
             gaps, found = (scan and scan.query(lifted, k + 1)) or tree.query(lifted, k + 1)
             found, gaps = self._candidates[found], gaps**2 + self._variances[rows, None]
-            gaps[found == rows[:, None]] = np.inf
-            found, closeness = best_first(found, -gaps, k)
-            indices[rows - first], squares[rows - first] = found, -closeness
+            indices[rows - first], squares[rows - first] = nearest_others(rows, found, gaps, k)
 
         parts = bands(len(order), _TILE[0] if scan else _QUERIES_PER_CALL // n_threads + 1)
         with blas_threads(1):

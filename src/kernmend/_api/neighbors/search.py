@@ -1,14 +1,13 @@
 """The nearest rows, or all distances, of an estimate: by a tree, an index or tile by tile."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kernmend._api.neighbors.calibrated import CalibratedRows
-from kernmend._core.matrices.base import SMALL_TILE, bands, length, mirror_upper
-from kernmend._core.matrices.computed import ComputedMatrix
+from kernmend._core.matrices.base import SMALL_TILE, bands, mirror_upper
+from kernmend._core.matrices.computed import compute_tile
 from kernmend._core.memory import room_under
 from kernmend._core.progress import Progress
 from kernmend._core.resources import Resources
@@ -55,13 +54,9 @@ class Search:
         elif tree is not None:
             indices, squares = tree.nearest(threads)
             closeness = self._as_closeness(squares)
-        elif self._is_symmetric:
-            matrix = ComputedMatrix(source, threads, tile_size=self._shape[0])
-            step = _stepper(progress, len(matrix.grid(matrix.tile_size)))
-            indices, closeness = ranking.largest_per_row(matrix, k, self.last, step)
         else:
-            indices, closeness = ranking.largest_in_tiles(
-                self._tiles(progress), self.queries, self.n, k, threads, self.last, self._shape
+            indices, closeness = ranking.most_similar(
+                source, self.queries, self.n, k, self._shape, threads, progress, self.last
             )
         # A row with no evidence comes last, so it is no nearer than those before it.
         gaps = self._as_distances(closeness)
@@ -72,32 +67,30 @@ class Search:
 
     def distances(self, progress: Progress) -> np.ndarray:
         """Return all distances from the queries (down) to the first rows (across)."""
-        result, tile = (
-            np.empty((len(self.queries), self.n), self.source.dtype),
-            self._tiles(progress),
-        )
-        first = self.queries.start
-        for rows in bands(len(result), self._shape[0]):
-            for columns in bands(self.n, self._shape[1]):
-                if first or columns.stop > rows.start:
-                    entries = tile(slice(first + rows.start, first + rows.stop), columns)
-                    result[rows, columns] = self._as_distances(entries)
+        result = np.empty((len(self.queries), self.n), self.source.dtype)
+        first, threads, (height, width) = self.queries.start, self.resources.n_threads, self._shape
+        places = [
+            (rows, columns)
+            for rows in bands(len(result), height)
+            for columns in bands(self.n, width)
+            if first or columns.stop > rows.start
+        ]
+        for rows, columns in places:
+            queries = slice(first + rows.start, first + rows.stop)
+            closeness = compute_tile(self.source, queries, columns, threads)
+            result[rows, columns] = self._as_distances(closeness)
+            progress.advance(1 / len(places))
         if not first:
-            mirror_upper(result, self.resources.n_threads)
+            mirror_upper(result, threads)
             np.fill_diagonal(result, 0)
         if self.beyond is not None:
             result += self.beyond
         return result
 
     @property
-    def _is_symmetric(self) -> bool:
-        return not self.queries.start and not isinstance(self.source, CalibratedRows)
-
-    @property
     def _shape(self) -> tuple[int, int]:
-        entries = min(
-            _ENTRIES_PER_BAND, room_under(self.resources.memory_limit) // 8 // _TILE_BYTES
-        )
+        room = room_under(self.resources.memory_limit) // 8
+        entries = min(_ENTRIES_PER_BAND, room // _TILE_BYTES)
         if isinstance(self.source, CalibratedRows):
             return min(SMALL_TILE, max(1, entries // self.n)), self.n
         return (min(_LARGEST_TILE, max(_SMALLEST_TILE, int(entries**0.5))),) * 2
@@ -144,20 +137,6 @@ class Search:
             np.maximum.at(closeness, (own[pairs], places), entries.data[pairs])
         return ranking.best_first(indices, closeness, k)
 
-    def _tiles(self, progress: Progress) -> Callable[[slice, slice], np.ndarray]:
-        down, across = (
-            -(-n // size) for n, size in zip((len(self.queries), self.n), self._shape, strict=True)
-        )
-        step = _stepper(progress, down * (across + 1) // 2 if self._is_symmetric else down * across)
-
-        def tile(rows: slice, columns: slice) -> np.ndarray:
-            out = np.empty((length(rows), length(columns)), self.source.dtype)
-            self.source.fill(rows, columns, out, self.resources.n_threads)
-            step()
-            return out
-
-        return tile
-
     def _as_closeness(self, squares: np.ndarray) -> np.ndarray:
         return (1 - squares / 2 if self.unit is None else -squares).astype(self.source.dtype)
 
@@ -165,7 +144,3 @@ class Search:
         if self.unit is None:
             return (1 - closeness).clip(0, 2)
         return np.sqrt(0 - closeness) * closeness.dtype.type(self.unit)
-
-
-def _stepper(progress: Progress, count: int) -> Callable[[], object]:
-    return lambda: progress.advance(1 / count)

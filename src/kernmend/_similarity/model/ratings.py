@@ -12,6 +12,7 @@ from scipy import sparse
 from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads
 from kernmend._models.ratings.model import Ratings, fit_ratings
+from kernmend._search.squares import squared_norms
 from kernmend._similarity.metrics import get_metric
 from kernmend._similarity.model.vectors import Vectors, normalised, similarities
 from kernmend._tables.cells import row_chunks
@@ -48,10 +49,8 @@ class RatingsGeometry:
         unit = unit if record.is_scale_free else (self.gamma or 1) ** -0.5
         with blas_threads(1):
             rows, basis = model.scores(cells, n_threads), model.basis
-            stored, (left, right) = (
-                model.residuals(cells, rows) / unit,
-                model.variance_factors(rows),
-            )
+            stored = model.residuals(cells, rows) / unit
+            left, right = model.variance_factors(rows)
             if self.gamma:  # from a point amid the rows, their distances lose few digits
                 basis[:, -1] -= model.centre
             axes, weights = np.linalg.qr(np.column_stack([np.ones(d), basis / unit]))
@@ -68,7 +67,7 @@ class RatingsGeometry:
 
     def _private(self, vectors: Vectors) -> tuple[np.ndarray, np.ndarray | float]:
         """Return the part of each squared length that factors do not carry, and its yardstick."""
-        shared = np.einsum("ik,ik->i", vectors.dense, vectors.dense)
+        shared = squared_norms(vectors.dense)
         unit = 1.0 if self.gamma else np.maximum(shared, 1e-12 * vectors.squares + 1e-300)
         return vectors.squares - shared, unit
 

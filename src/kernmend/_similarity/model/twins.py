@@ -11,14 +11,13 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from kernmend._core.linalg import team_matmul
-from kernmend._core.matrices.base import upper_grid
-from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import require_memory
 from kernmend._core.progress import Progress
 from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads, outer_team
 from kernmend._search.neighbours import nearest, random_trees
-from kernmend._search.ranking import largest_in_tiles, largest_per_row
+from kernmend._search.ranking import most_similar
+from kernmend._search.squares import squared_norms
 from kernmend._similarity.metrics import Metric
 from kernmend._similarity.model.layout import Layout
 from kernmend._similarity.model.vectors import Vectors, VectorSource, normalised
@@ -93,7 +92,7 @@ class TwinTest:
             shared = ~(holes[i] | holes[j])
             differences = (vectors.dense[i, :p] - vectors.dense[j, :p]) * shared / self.unit
             sums[:4, part] = (shared @ terms).T
-            sums[4, part] = np.einsum("ij,ij->i", differences, differences)
+            sums[4, part] = squared_norms(differences)
             open_variance[part] = holes[i] @ variances + holes[j] @ variances
         count, variance, squared, fourth, scatter = sums
         with np.errstate(all="ignore"):
@@ -202,19 +201,14 @@ def candidates(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pair rows with their few nearest: the rows after the fitted ones, or if none, those."""
     (n, p), points = vectors.dense.shape, vectors.dense
-    halves = (np.einsum("ij,ij->i", points, points) + vectors.own) / 2
-    k, queries = min(_CANDIDATES, n_fitted - (n == n_fitted)), range(n_fitted % n, n)
-    if n > n_fitted or n * n * (p + 64) <= _MOST_EXACT_WORK:
-        closeness = _Closeness(points, halves.astype(points.dtype))
-        matrix = ComputedMatrix(closeness, n_threads, tile_size=_LEAF)
+    halves = (squared_norms(points) + vectors.own) / 2
+    has_new = n > n_fitted
+    queries = range(n_fitted if has_new else 0, n)
+    k = min(_CANDIDATES, n_fitted if has_new else n - 1)
+    if has_new or n * n * (p + 64) <= _MOST_EXACT_WORK:
+        closeness, shape = _Closeness(points, halves.astype(points.dtype)), (_LEAF, _LEAF)
         with outer_team(n_threads):
-            if n == n_fitted:
-                share = 1 / len(upper_grid(n, _LEAF))
-                others = largest_per_row(matrix, k, step=lambda: progress.advance(share))[0]
-            else:
-                others = largest_in_tiles(
-                    matrix.tile, queries, n_fitted, k, n_threads, shape=(_LEAF, _LEAF)
-                )[0]
+            others = most_similar(closeness, queries, n_fitted, k, shape, n_threads, progress)[0]
     else:
         others = _nearest_in_leaves(points, halves, k, n_threads, progress)
     rows, others = np.repeat(queries, k), others.ravel()
@@ -257,7 +251,7 @@ def merged(
     private = per_variance * ((open_cells * (1 - (told / (1 + told)) ** 2)) @ variances) - shared
     rows = np.where(open_cells, filled, own)
     n_families, families = connected_components(odds, directed=False)
-    squares = np.einsum("ij,ij->i", rows, rows) + private + shared
+    squares = squared_norms(rows) + private + shared
     changed = Vectors(np.column_stack([rows, np.sqrt(shared)]), private, squares, None, rows[:, :0])
     if to_unit_length:
         changed = normalised(changed, squares > 0)

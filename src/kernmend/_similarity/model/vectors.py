@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from kernmend._core.linalg import matmul, team_matmul
 from kernmend._core.matrices.base import diagonal_cells
 from kernmend._core.threads import outer_team
+from kernmend._search.squares import squared_norms
 from kernmend._similarity.metrics import Metric, get_metric
 from kernmend._similarity.model.layout import Rest
 from kernmend._tables.cells import row_chunks
@@ -161,11 +162,11 @@ class Geometry:
                 dense = np.hstack([dense, twice - root * mean[:, None]])
             # Columns that no fitted row uses are private to a new row, like its uncertainty.
             own += stored[:, len(self.rest.columns) :].power(2).sum(axis=1)
-            squares += stored.power(2).sum(axis=1) - _squares(twice)
+            squares += stored.power(2).sum(axis=1) - squared_norms(twice)
             stored = stored[:, : len(self.rest.columns)]
-        vectors = Vectors(dense, own, squares + _squares(dense), stored, twice)
+        vectors = Vectors(dense, own, squares + squared_norms(dense), stored, twice)
         if get_metric(self.metric).is_scale_free:
-            rounding = 16 * _EPSILON * (_squares(twice) + _EPSILON * self.n_features * mean**2)
+            rounding = 16 * _EPSILON * (squared_norms(twice) + _EPSILON * self.n_features * mean**2)
             vectors = normalised(vectors, vectors.squares > rounding)
         # rbf subtracts large numbers, so it stays in double precision.
         precision = np.float64 if self.gamma or stored is not None else self.dtype
@@ -201,7 +202,7 @@ def _squared_distances(
     down: Vectors, across: Vectors, to_every_digit: bool, n_threads: int
 ) -> np.ndarray:
     """What the products give badly is redone. An exponent only needs a small absolute error."""
-    lengths = _squares(down.dense), _squares(across.dense)
+    lengths = squared_norms(down.dense), squared_norms(across.dense)
     with np.errstate(invalid="ignore"):
         distances = team_matmul(down.dense, across.dense.T, n_threads, alpha=-2.0)
         distances += lengths[0][:, None]
@@ -210,14 +211,14 @@ def _squared_distances(
     if to_every_digit:
         i, j = np.nonzero(distances < _CANCELLED * lengths[0][:, None])
         for part in row_chunks(len(i), down.dense.shape[1]):
-            distances[i[part], j[part]] = _squares(down.dense[i[part]] - across.dense[j[part]])
+            distances[i[part], j[part]] = squared_norms(down.dense[i[part]] - across.dense[j[part]])
     elif len(far_down) and len(far_across):
         direct = cdist(down.dense[far_down], across.dense[far_across], "sqeuclidean")
         distances[np.ix_(far_down, far_across)] = direct
     if down.stored is not None and across.stored is not None:
         distances += np.add.outer(
-            down.stored.power(2).sum(axis=1) - _squares(down.twice),
-            across.stored.power(2).sum(axis=1) - _squares(across.twice),
+            down.stored.power(2).sum(axis=1) - squared_norms(down.twice),
+            across.stored.power(2).sum(axis=1) - squared_norms(across.twice),
         )
         distances += 2 * matmul(down.twice, across.twice.T)
         distances -= 2 * (down.stored @ across.stored.T).toarray()
@@ -242,7 +243,3 @@ def normalised(vectors: Vectors, defined: np.ndarray) -> Vectors:
 def _scaled(rows: sparse.csr_array, scale: np.ndarray) -> sparse.csr_array:
     data = rows.data * np.repeat(scale, np.diff(rows.indptr))
     return sparse.csr_array((data, rows.indices, rows.indptr), rows.shape)
-
-
-def _squares(rows: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", rows, rows)
