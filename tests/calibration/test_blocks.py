@@ -79,6 +79,16 @@ def test_overwrite_needs_only_block_sized_memory(method, rounding):
 
 
 @pytest.mark.parametrize("method", BLOCKS)
+@pytest.mark.parametrize("triangle", [np.tril, np.triu])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_overwrite_mirrors_a_single_triangle(method, triangle, order):
+    A = noisy(40)[0]
+    half = np.array(triangle(A), order=order)
+    km.calibrate(half, method=method, overwrite=True)
+    np.testing.assert_array_equal(half, km.calibrate(A, method=method).matrix)
+
+
+@pytest.mark.parametrize("method", BLOCKS)
 @pytest.mark.parametrize(("n", "n_blocks"), [(1, 8), (3, 8), (10, 1), (10, 3)])
 def test_any_number_of_blocks_works(method, n, n_blocks):
     A, truth = noisy(n, noise=1)

@@ -101,9 +101,8 @@ class Calibration:
         with run.monitor:
             if settings.uses_blocks:
                 # They may work in place, so it is too late to refuse afterwards.
-                if has_units and not (
-                    isinstance(matrix, DenseMatrix) and is_psd(matrix.to_dense())
-                ):
+                whole = matrix.array if isinstance(matrix, DenseMatrix) else estimate.target
+                if has_units and (whole is None or not is_psd(whole)):
                     refuse_mixed_units(found.diagonal)
                 solution = self._solve_by_blocks(matrix, run)
             else:
@@ -203,11 +202,8 @@ class Calibration:
         estimate, problem, backend = self.estimate, self.problem, self.settings.backend
         check_feasible(problem.box, problem.diagonal, estimate.name_pair, problem.scale)
         run.begin(run.method)
-        if isinstance(matrix, DenseMatrix):
-            target = estimate.target
-            if target is not None and estimate.array is not None and run.checkpoint is None:
-                matrix = DenseMatrix(target if target.flags.c_contiguous else target.T, 1)
-            matrix = DenseMatrix(matrix.writeable(), run.n_threads)
+        if backend is None:
+            matrix = storage.writeable(matrix, estimate, run)
         matrix = problem.normalised(problem.filled(matrix))
         try:
             solution = SOLVERS[run.method].solve(Task(matrix, problem, run, backend=backend))

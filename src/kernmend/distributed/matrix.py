@@ -158,8 +158,7 @@ class ClusterMatrix(SymmetricMatrix):
             self.n**2 * self.dtype.itemsize, None, job, "use `neighbors`, `rows` or `save`"
         )
         dense = np.empty((self.n, self.n), self.dtype)
-        for rows, columns, tile in self.tiles():
-            dense[rows, columns], dense[columns, rows] = tile, tile.T
+        self.write_into(dense)
         return dense
 
     def write_rows(self, path: Path) -> None:

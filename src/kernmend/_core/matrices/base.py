@@ -232,6 +232,11 @@ class SymmetricMatrix(ABC):
         mirror_upper(dense, self.n_threads)
         return dense
 
+    def write_into(self, out: np.ndarray) -> None:
+        """Write both triangles. `out` may be the array that the tiles are read from."""
+        for rows, columns, tile in self.tiles():
+            out[rows, columns], out[columns, rows] = tile, tile.T
+
     def _write_tile(self, rows: slice, columns: slice, out: np.ndarray) -> None:
         out[...] = self.tile(rows, columns)
 

@@ -52,7 +52,7 @@ class DenseMatrix(SymmetricMatrix):
         return product
 
     def edited(self, edit: TileVisitor[None]) -> "DenseMatrix":
-        array = self.writeable()
+        array = self.array if self.array.flags.writeable else self.array.copy()
         for rows, columns, tile in DenseMatrix(array, self.n_threads).tiles():
             # Both triangles are written even if an interrupt arrives in between.
             try:
@@ -62,8 +62,12 @@ class DenseMatrix(SymmetricMatrix):
                     transpose_into(tile, array[columns, rows], False, self.n_threads)
         return DenseMatrix(array, self.n_threads)
 
-    def writeable(self) -> np.ndarray:
-        return self.array if self.array.flags.writeable else self.array.copy()
-
     def to_dense(self) -> np.ndarray:
         return self.array
+
+
+def written_to(target: np.ndarray, matrix: SymmetricMatrix) -> DenseMatrix:
+    """Return the matrix as it is held in `target`, where it may be already."""
+    if not (isinstance(matrix, DenseMatrix) and np.may_share_memory(matrix.array, target)):
+        matrix.write_into(target)
+    return DenseMatrix(target, matrix.n_threads)

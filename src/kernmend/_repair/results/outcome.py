@@ -7,7 +7,7 @@ import numpy as np
 from kernmend._core.errors import ConvergenceWarning, warn
 from kernmend._core.matrices.base import SMALL_TILE, SymmetricMatrix
 from kernmend._core.matrices.computed import ComputedMatrix
-from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.dense import DenseMatrix, written_to
 from kernmend._core.matrices.sources import FactorSource
 from kernmend._core.matrices.spectrum import has_cholesky
 from kernmend._core.matrices.survey import Survey
@@ -46,7 +46,7 @@ class Outcome:
                 ConvergenceWarning,
             )
         if estimate.target is not None:
-            store = _written_to(estimate.target, store)
+            store = written_to(estimate.target, store)
         if self.backend is not None:
             store = self.backend.adopt(store)
         is_free = self.constraints.unknown in ("free", "maxdet")
@@ -83,10 +83,3 @@ def _result_matrix(solution: Solution, box: Box, n_threads: int) -> SymmetricMat
     diagonal = np.clip(squares + solution.extra_diagonal, *box.diagonal.T)
     source = FactorSource(solution.factor, diagonal, box.lower, box.upper)
     return ComputedMatrix(source, n_threads, tile_size=SMALL_TILE)
-
-
-def _written_to(target: np.ndarray, result: SymmetricMatrix) -> DenseMatrix:
-    if not (isinstance(result, DenseMatrix) and np.may_share_memory(result.array, target)):
-        for rows, columns, tile in result.tiles():
-            target[rows, columns], target[columns, rows] = tile, tile.T
-    return DenseMatrix(target, result.n_threads)

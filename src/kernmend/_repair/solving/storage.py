@@ -5,9 +5,15 @@ import math
 import numpy as np
 
 from kernmend._core.linalg import LARGEST_EIGENPROBLEM
-from kernmend._core.matrices.base import SMALLEST_TILE, TILE, SymmetricMatrix, TileSource
+from kernmend._core.matrices.base import (
+    SMALL_TILE,
+    SMALLEST_TILE,
+    TILE,
+    SymmetricMatrix,
+    TileSource,
+)
 from kernmend._core.matrices.computed import ComputedMatrix
-from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.dense import DenseMatrix, written_to
 from kernmend._core.matrices.sources import SingleSource, can_gather, unwrapped
 from kernmend._core.memory import available_memory, require_memory, resident_memory
 from kernmend._repair.factored import landmarks
@@ -134,33 +140,30 @@ def _dense(estimate: Estimate, n_threads: int) -> DenseMatrix:
     return DenseMatrix(ComputedMatrix(estimate.source, n_threads).to_dense(), n_threads)
 
 
-def _store_for_blocks(estimate: Estimate, solver: str, run: SolverRun) -> DenseMatrix:
-    n, dtype, target = estimate.source.n, estimate.source.dtype, estimate.target
-    in_place = target is not None and (target.flags.c_contiguous or target.flags.f_contiguous)
-    in_place = in_place and run.checkpoint is None  # resuming needs the input as it was
+def _store_for_blocks(estimate: Estimate, solver: str, run: SolverRun) -> SymmetricMatrix:
+    n, dtype, in_place = estimate.n, estimate.source.dtype, _in_place(estimate, run) is not None
     require_memory(
         SOLVERS[solver].memory(n, dtype, run) + (0 if in_place else n * n * dtype.itemsize),
         run.memory_limit,
         f"method={solver!r} on a {n:,} x {n:,} matrix",
         "use method='factored', or overwrite=True with a larger n_blocks and no checkpoint",
     )
-    if in_place and estimate.array is None and target is not None:
-        # It is symmetric only to rounding, and is averaged once every check has passed.
-        return AveragedInPlace(estimate.source, target, run.n_threads)
+    if in_place and estimate.array is None:
+        # Its triangles differ, and are averaged in place only once every check has passed.
+        return ComputedMatrix(estimate.source, run.n_threads, tile_size=SMALL_TILE)
     return _dense(estimate, run.n_threads)
 
 
-class AveragedInPlace(DenseMatrix):
-    """Reads like the symmetric part of an array, and becomes it when it is first written."""
+def writeable(matrix: SymmetricMatrix, estimate: Estimate, run: SolverRun) -> DenseMatrix:
+    """Return what `store` gave for a block method as an array that it may change."""
+    if (target := _in_place(estimate, run)) is not None:
+        return written_to(target, matrix)
+    return DenseMatrix(np.require(matrix.to_dense(), requirements=["W"]), run.n_threads)
 
-    def __init__(self, source: TileSource, target: np.ndarray, n_threads: int) -> None:
-        super().__init__(target if target.flags.c_contiguous else target.T, n_threads)
-        self._averaged = ComputedMatrix(source, n_threads, tile_size=self.tile_size)
 
-    def tile(self, rows: slice, columns: slice) -> np.ndarray:
-        return self._averaged.tile(rows, columns)
-
-    def writeable(self) -> np.ndarray:
-        for rows, columns, tile in self.tiles():
-            self.array[rows, columns], self.array[columns, rows] = tile, tile.T
-        return self.array
+def _in_place(estimate: Estimate, run: SolverRun) -> np.ndarray | None:
+    """The caller's array in C order, if a block method can work in it."""
+    target = estimate.target
+    if target is None or run.checkpoint is not None:  # resuming needs the input as it was
+        return None
+    return next((view for view in (target, target.T) if view.flags.c_contiguous), None)
