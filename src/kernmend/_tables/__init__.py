@@ -1,1 +1,1 @@
-"""What every feature does with a table: scaling, labels, held-out cells and chunks."""
+"""What every feature does with a table: checks, kinds, scaling, labels and held-out cells."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from kernmend._core.matrices.base import bands
-from kernmend._tables.table import Table, stored_position
+from kernmend._tables.table import Table, densified
 
 _CELLS_PER_CHUNK = 2**18
 
@@ -42,10 +42,7 @@ def first_cell(
     for chunk in row_chunks(cells.size, 1):
         found = condition(cells[chunk])
         if found.any():
-            k = chunk.start + int(found.argmax())
-            return (
-                stored_position(table.values, k) if table.is_sparse else divmod(k, table.shape[1])
-            )
+            return table.stored_position(chunk.start + int(found.argmax()))
     return None
 
 
@@ -98,12 +95,7 @@ def observed_counts(table: Table) -> np.ndarray:
 
 def dense_rows(table: Table, rows: slice) -> np.ndarray:
     """Return a few rows as an array, with NaN for every missing cell."""
-    if not table.is_sparse:
-        return table.values[rows]
-    stored = table.values[rows].tocoo()
-    dense = np.full(stored.shape, 0 if absent_is_zero(table) else np.nan, stored.dtype)
-    dense[stored.row, stored.col] = stored.data
-    return dense
+    return densified(table.values[rows], table.implicit) if table.is_sparse else table.values[rows]
 
 
 def sparse_rows(dense: np.ndarray, implicit: str) -> sparse.csr_array:

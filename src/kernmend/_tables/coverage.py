@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
+from kernmend._core.wording import listing
 from kernmend._tables.cells import observed_counts, row_chunks
 from kernmend._tables.table import Table
 
@@ -30,7 +31,7 @@ class Coverage:
         rows = [table.name_row(i) for i in self.empty_rows[:_NAMED]]
         columns = [table.name_column(j) for j in self.first_empty_columns]
         parts = [
-            ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")
+            listing(names, _NAMED, count)
             for names, count in ((rows, len(self.empty_rows)), (columns, self.n_empty_columns))
             if names
         ]

@@ -14,6 +14,7 @@ import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import hold_memory
+from kernmend._core.wording import listing
 from kernmend._tables import containers, times
 from kernmend._tables.containers import Labels
 from kernmend._tables.labelled import unwrapped
@@ -131,9 +132,8 @@ class TypedTable:
 
     def warn_of_empty(self) -> None:
         if count := len(self.empty):
-            names = ", ".join(name_label(self.labels, j) for j in self.empty[:_NAMED])
-            more = f" and {count - _NAMED:,} more" if count > _NAMED else ""
-            what = f"column{'s' * (count > 1)} {names}{more}"
+            names = [name_label(self.labels, j) for j in self.empty[:_NAMED]]
+            what = f"column{'s' * (count > 1)} {listing(names, _NAMED, count)}"
             warn(f"Nothing is observed in {what}. Such a column is not used.", DataWarning)
 
 
@@ -295,10 +295,9 @@ def _places(X: Any, like: Sequence[Column], name: str) -> list[int] | None:
         return None
     places = positions_of(wanted, have)
     if lacking := [repr(wanted[j]) for j in np.flatnonzero(places < 0)]:
-        more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
         raise ValueError(
             f"{name} lacks the fitted column{'s' * (len(lacking) > 1)} "
-            f"{', '.join(lacking[:_NAMED])}{more}. Add what is unknown as a column of missing cells"
+            f"{listing(lacking, _NAMED)}. Add what is unknown as a column of missing cells"
         )
     if len(set(have)) < len(have) or len(set(wanted)) < len(wanted):
         raise ValueError(f"{name} cannot be matched with the fitted table: column names repeat")

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from kernmend._core.wording import listing
+
 _NINES = [
     float(f"{'9' * digits}{tail}")
     for digits in range(1, 10)
@@ -99,12 +101,11 @@ def refuse_missing_codes(
     columns = sorted({outliers.column for outliers in found})
     if is_sparse:
         columns = np.unique(values.indices[np.isin(values.data, list(codes))]).tolist()
-    names = ", ".join(map(name_column, columns[:_MOST_NAMED]))
-    more = f" and {len(columns) - _MOST_NAMED:,} more" if len(columns) > _MOST_NAMED else ""
+    names = listing([name_column(j) for j in columns[:_MOST_NAMED]], _MOST_NAMED, len(columns))
     words = [spelled(code) for code in sorted(codes)]
     raise ValueError(
         f"{', '.join(words)} {'look like codes' if words[1:] else 'looks like a code'} for a "
-        f"missing cell in {names}{more}, far outside the other values. Make such cells NaN "
+        f"missing cell in {names}, far outside the other values. Make such cells NaN "
         f"({' '.join(f'--missing {word}' for word in words)}). If they are real values, pass "
         "check_input=False (--no-check-input)"
     )

@@ -52,6 +52,13 @@ class Table:
             is_transposed=not self.is_transposed,
         )
 
+    def stored_position(self, k: int) -> tuple[int, int]:
+        """Return the row and column of the k-th cell that is held in memory."""
+        if not self.is_sparse:
+            return divmod(k, self.shape[1])
+        row = int(np.searchsorted(self.values.indptr, k, side="right")) - 1
+        return row, int(self.values.indices[k])
+
     def name_row(self, i: int) -> str:
         return f"{'column' if self.is_transposed else 'row'} {name_label(self.row_labels, i)}"
 
@@ -145,7 +152,13 @@ def as_raw_table(
     target = resolve_dtype(dtype, cells.dtype)
     if table.is_sparse:
         values = _sparse_floats(table, target, name)
-        return replace(table, values=values if keep_sparse else _densified(values, implicit))
+        if not keep_sparse:
+            n, p = values.shape
+            what = f"A dense copy of this sparse {n:,} x {p:,} matrix"
+            remedy = "only `affinity` works on sparse input as it is"
+            claim_memory(n * p * target.itemsize, what, remedy)
+            values = densified(values, implicit)
+        return replace(table, values=values)
     if cells.dtype == target:
         return table
     if cells.dtype.kind not in "biuf":
@@ -197,7 +210,7 @@ def _numbers_of(table: Table, name: str) -> np.ndarray:
     cells = table.values
     if cells.dtype.kind != "O":
         first = np.argmax(cells.imag != 0) if cells.dtype.kind == "c" else 0
-        i, j = divmod(int(first), cells.shape[1])
+        i, j = table.stored_position(int(first))
         raise _not_real(table, name, i, j, cells[i, j])
     numbers = np.empty(cells.shape)
     for i, row in enumerate(cells):
@@ -228,7 +241,8 @@ def _sparse_floats(table: Table, dtype: np.dtype, name: str) -> sparse.csr_array
     if values.dtype.kind == "c":
         if values.nnz:
             first = int(np.argmax(values.data.imag != 0))
-            raise _not_real(table, name, *stored_position(values, first), values.data[first])
+            cell = Table(values).stored_position(first)
+            raise _not_real(table, name, *cell, values.data[first])
         values = values.real
     if not values.has_canonical_format:
         values = values.copy()
@@ -237,19 +251,9 @@ def _sparse_floats(table: Table, dtype: np.dtype, name: str) -> sparse.csr_array
         return values.astype(dtype, copy=False)
 
 
-def stored_position(values: sparse.csr_array, k: int) -> tuple[int, int]:
-    """Return the row and column of the k-th stored value."""
-    return int(np.searchsorted(values.indptr, k, side="right")) - 1, int(values.indices[k])
-
-
-def _densified(values: sparse.csr_array, implicit: str) -> np.ndarray:
-    n, p = values.shape
-    claim_memory(
-        n * p * values.dtype.itemsize,
-        f"A dense copy of this sparse {n:,} x {p:,} matrix",
-        "only `affinity` works on sparse input as it is",
-    )
-    dense = np.full((n, p), np.nan if implicit == "missing" else 0, values.dtype)
+def densified(values: sparse.csr_array, implicit: str) -> np.ndarray:
+    """Return an array in which the absent cells are NaN or zero, as `implicit` says."""
+    dense = np.full(values.shape, np.nan if implicit == "missing" else 0, values.dtype)
     stored = values.tocoo()
     dense[stored.row, stored.col] = stored.data
     return dense
@@ -258,17 +262,8 @@ def _densified(values: sparse.csr_array, implicit: str) -> np.ndarray:
 def _reject_infinity(table: Table, name: str) -> None:
     flat = table.values.data if table.is_sparse else table.values.reshape(-1)
     for start in range(0, flat.size, _CELLS_PER_SCAN):
-        infinite = np.isinf(flat[start : start + _CELLS_PER_SCAN])
-        if infinite.any():
-            k = start + int(infinite.argmax())
-            cell = (
-                stored_position(table.values, k) if table.is_sparse else divmod(k, table.shape[1])
+        if (infinite := np.isinf(flat[start : start + _CELLS_PER_SCAN])).any():
+            cell = table.name_cell(*table.stored_position(start + int(infinite.argmax())))
+            raise ValueError(
+                f"{name} is infinite (as {flat.dtype}) at {cell}; use NaN for a missing cell"
             )
-            raise infinite_cell(table, name, *cell)
-
-
-def infinite_cell(table: Table, name: str, i: int, j: int) -> ValueError:
-    return ValueError(
-        f"{name} is infinite (as {table.values.dtype}) at {table.name_cell(i, j)}; "
-        "use NaN for a missing cell"
-    )

@@ -7,11 +7,11 @@ import numpy as np
 
 import kernmend as km
 from kernmend._core.options import check_number
+from kernmend._core.wording import counted, listing, quote
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
 from kernmend.io.dataset import Dataset, find_column
 from kernmend.io.output import matrix_output
-from kernmend.io.wording import counted, listing, quote
 
 
 def covariance(arguments: dict[str, Any], console: Console) -> None:

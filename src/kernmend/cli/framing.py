@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from kernmend._core.wording import counted, listing, quote
 from kernmend._tables.kinds import Column, TypedTable, as_typed_table
 from kernmend.io.dataset import Dataset, TextColumn, find_column
 from kernmend.io.dates import ISO, parse_date
 from kernmend.io.typed import DIGIT_DATES, ColumnType, without_holes
-from kernmend.io.wording import counted, listing, quote
 
 _MOST_DECIMALS, _SCREENED_ROWS = 12, 1000
 

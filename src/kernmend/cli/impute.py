@@ -14,6 +14,7 @@ import pandas as pd
 
 import kernmend as km
 from kernmend._core.progress import progress_bar
+from kernmend._core.wording import counted, listing, quote
 from kernmend.cli.console import Console
 from kernmend.cli.draws import expect_draws, long_output
 from kernmend.cli.framing import find_label
@@ -23,7 +24,6 @@ from kernmend.cli.models import describe, fit_model, fit_options, load_model, re
 from kernmend.io import Dataset
 from kernmend.io.filling import Filling
 from kernmend.io.output import Output, columns_output
-from kernmend.io.wording import counted, listing, quote
 from kernmend.io.writing import takes_blocks
 
 _OF_OTHER_METHODS = ("method", "standardize", "n_neighbors", "row_graph", "column_graph")

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from kernmend._core.atomic import scratch_folder
+from kernmend._core.wording import listing, quote
 from kernmend._models.sampling import sampled_rows
 from kernmend._tables.kinds import as_typed_table
 from kernmend._tables.table import as_table
@@ -26,7 +27,6 @@ from kernmend.io.pieces import LongFile
 from kernmend.io.reading import display_name, read_source
 from kernmend.io.source import as_source
 from kernmend.io.typed import ColumnType
-from kernmend.io.wording import listing, quote
 from kernmend.io.writing import LIBSVM_SUFFIXES, check_room, holds_all_of, output_format, write
 
 _CONTAINERS = (".xlsx", ".npz")  # which may hold more than is read

@@ -14,13 +14,13 @@ import kernmend as km
 from kernmend._core.errors import import_optional
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.sources import ArraySource
+from kernmend._core.wording import counted
 from kernmend._similarity import METRICS
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
 from kernmend.cli.parser import library_default
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.output import columns_output, matrix_output, neighbors_output
-from kernmend.io.wording import counted
 
 _ESTIMATE_OPTIONS = (
     "metric",

@@ -9,6 +9,7 @@ import pandas as pd
 
 import kernmend as km
 from kernmend._core.archive import is_archive
+from kernmend._core.wording import counted
 from kernmend._models.report import report_columns, structure_summary
 from kernmend.cli.console import Console
 from kernmend.cli.framing import Framing, find_label, framing_like, stand_in
@@ -17,7 +18,6 @@ from kernmend.cli.long_tables import LongTable
 from kernmend.io import Dataset
 from kernmend.io.output import Part, columns_output
 from kernmend.io.typed import ColumnType
-from kernmend.io.wording import counted
 
 _SHORTEST_CODE = 10_000
 

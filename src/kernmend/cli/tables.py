@@ -8,6 +8,7 @@ import pandas as pd
 
 import kernmend as km
 from kernmend._coclustering.starts import GRAPH_NEIGHBOURS
+from kernmend._core.wording import counted, listing
 from kernmend._similarity.metrics import METRICS
 from kernmend.cli.console import Console
 from kernmend.cli.job import Job
@@ -24,7 +25,6 @@ from kernmend.io.output import (
     table_output,
 )
 from kernmend.io.typed import ColumnType
-from kernmend.io.wording import counted, listing
 
 _SCALE_FIELDS = ["gamma_rows", "gamma_columns", "n_row_clusters", "n_column_clusters"]
 

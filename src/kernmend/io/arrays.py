@@ -9,12 +9,12 @@ import pandas as pd
 from scipy import sparse
 
 from kernmend._core.memory import require_memory
+from kernmend._core.wording import listing, quote
 from kernmend._repair.results.loading import affinity_of
 from kernmend._tables.table import check_sparse_indices
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.options import ReadOptions
 from kernmend.io.source import Source, damaged_as_error, list_archive
-from kernmend.io.wording import listing, quote
 
 _MAPPED_FROM = 1 << 26  # bytes
 _SPARSE_KEYS = {"format", "shape", "data"}

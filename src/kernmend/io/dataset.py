@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from kernmend._core.wording import listing, quote
 from kernmend._tables.labelled import with_labels
 from kernmend.io.cells import TEXT, Cells, Original
 from kernmend.io.typed import (
@@ -21,7 +22,6 @@ from kernmend.io.typed import (
     typed_numbers,
     typed_text,
 )
-from kernmend.io.wording import listing, quote
 
 
 @dataclass(frozen=True)

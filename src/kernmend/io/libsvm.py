@@ -11,11 +11,11 @@ from scipy import sparse
 
 from kernmend._core.errors import import_optional
 from kernmend._core.memory import require_memory
+from kernmend._core.wording import quote
 from kernmend.io.cells import Cells
 from kernmend.io.dataset import Dataset, LibsvmForm, TextColumn
 from kernmend.io.output import Output, Panel, numbers_of
 from kernmend.io.source import Source, damaged_as_error
-from kernmend.io.wording import quote
 
 _SAMPLE_BYTES = 1 << 16
 _LABEL = rb"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"

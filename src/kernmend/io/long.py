@@ -11,6 +11,7 @@ from scipy import sparse
 
 from kernmend._core.memory import require_memory
 from kernmend._core.options import check_choice
+from kernmend._core.wording import counted, quote
 from kernmend._tables import containers
 from kernmend._tables.labelled import with_labels
 from kernmend._tables.mistakes import (
@@ -22,7 +23,6 @@ from kernmend._tables.table import as_table
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import long_positions
-from kernmend.io.wording import counted, quote
 
 _DISTANCE_NAME = re.compile(r"distance|dissimilarity|(?<![a-z])dist(?![a-z])", re.IGNORECASE)
 

@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 import numpy as np
 
+from kernmend._core.wording import counted
 from kernmend.io.dataset import Dataset
 from kernmend.io.delimited import Dialect, lines_of, split_rows
 from kernmend.io.encoding import decoding
@@ -18,7 +19,6 @@ from kernmend.io.numbers import SYMBOLS, Kind
 from kernmend.io.options import ReadOptions
 from kernmend.io.pieces import LongFile
 from kernmend.io.source import Source, unpacked
-from kernmend.io.wording import counted
 
 _FEWEST_SURVEYED = 1000  # rows, among which titles or a footer are told from the table
 

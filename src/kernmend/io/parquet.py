@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernmend._core.wording import quote
 from kernmend._tables.mistakes import is_id_name
 from kernmend.io.cells import TEXT, Cells, Original
 from kernmend.io.dataset import Dataset, StoredType, TextColumn
@@ -32,7 +33,6 @@ from kernmend.io.roles import (
     words_are_strays,
 )
 from kernmend.io.source import Source, damaged_as_error
-from kernmend.io.wording import quote
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
 STRINGS = ("string", "large_string")

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kernmend._core.wording import listing, quote
 from kernmend._tables.mistakes import is_id_name
 from kernmend.io.dataset import TextColumn, find_column
 from kernmend.io.numbers import Kind, matches
 from kernmend.io.options import ReadOptions
 from kernmend.io.typed import Hints
-from kernmend.io.wording import listing, quote
 
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datum|datetime|timestamp)", re.IGNORECASE)
 NUMBER_LIST = r"^[-+\d.,eE]*\d( ?[;|] ?([-+\d.,eE]*|NaN))+$|^[-+\d.eE]+(, ?[-+\d.eE]+){2,}$"

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kernmend._core.wording import as_argument, counted, quote
 from kernmend._tables.labels import positions_of
 from kernmend._tables.matrix_mistakes import blank_triangle, mirrored
 from kernmend.io.dataset import Dataset, TextColumn
-from kernmend.io.wording import as_argument, counted, quote
 
 _MOST_MARGINS = 4  # rows or columns of totals, means and the like
 _CORNER = 100

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from kernmend._core.wording import quote
 from kernmend.io.dates import ISO, parse_date, possible_formats
 from kernmend.io.numbers import are_whole
-from kernmend.io.wording import quote
 
 Place = Callable[[int], str]  # names the cell in a row
 

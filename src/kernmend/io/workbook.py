@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kernmend._core.errors import import_optional
+from kernmend._core.wording import listing, quote
 from kernmend.io.cell_types import CellType, type_of
 from kernmend.io.dataset import Dataset
 from kernmend.io.finding import find_table
@@ -21,7 +22,6 @@ from kernmend.io.limits import MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES, MAX_WORKBOOK_
 from kernmend.io.numbers import Kind
 from kernmend.io.options import ReadOptions
 from kernmend.io.source import Source, damaged_as_error, list_archive
-from kernmend.io.wording import listing, quote
 
 _SAMPLE_ROWS = 200
 _TABLE_NUMBERS = 20

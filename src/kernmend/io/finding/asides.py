@@ -5,9 +5,9 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from kernmend._core.wording import listing, quote
 from kernmend.io.grid import Grid, Indices
 from kernmend.io.numbers import Kind, matches, read_as
-from kernmend.io.wording import listing, quote
 
 _MOST_SUMMARIES = 4
 _MOST_SEARCHED = 200

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kernmend._core.wording import listing, quote
 from kernmend._tables.mistakes import is_id_name
 from kernmend.io.cell_types import CellType, as_stored, cell_name
 from kernmend.io.cells import Cells, Original
@@ -26,7 +27,6 @@ from kernmend.io.roles import (
     type_hints,
     words_are_strays,
 )
-from kernmend.io.wording import listing, quote
 
 _SAMPLE = 100_000
 _BOOLEAN = "(?i)^(true|false)$"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kernmend._core.wording import counted, quote
 from kernmend.io.finding.asides import (
     note_skipped,
     refuse_second_table,
@@ -18,7 +19,6 @@ from kernmend.io.finding.header import count_titles, count_unit_rows, find_heade
 from kernmend.io.grid import Grid, Indices
 from kernmend.io.numbers import Kind
 from kernmend.io.options import ReadOptions
-from kernmend.io.wording import counted, quote
 
 _MOST_UNIT_ROWS = 3
 

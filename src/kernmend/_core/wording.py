@@ -1,10 +1,9 @@
-"""Short, one-line mentions of what a file holds."""
+"""Short, one-line mentions of names, counts and flags, for messages."""
 
 import shlex
 from collections.abc import Sequence
 
 _LONGEST_QUOTE = 40
-_MOST_LISTED = 6
 
 
 def quote(text: object) -> str:
@@ -13,11 +12,16 @@ def quote(text: object) -> str:
     return repr(shown if len(shown) <= _LONGEST_QUOTE else shown[:_LONGEST_QUOTE] + "...")
 
 
-def listing(items: Sequence[object]) -> str:
-    """Join the first few items and count the others."""
-    shown = ", ".join(str(item) for item in items[:_MOST_LISTED])
-    rest = len(items) - _MOST_LISTED
-    return f"{shown} and {rest:,} more" if rest > 0 else shown
+def listing(items: Sequence[object], most: int = 6, total: int | None = None) -> str:
+    """Join the first few items and count the others, of `total` if not all are passed."""
+    shown = [str(item) for item in items[:most]]
+    rest = (len(items) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+
+
+def flag(option: str) -> str:
+    """Return "--max-iter" for "max_iter"."""
+    return "--" + option.replace("_", "-")
 
 
 def as_argument(names: Sequence[str], positions: Sequence[int]) -> str:
