@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from kernmend._api.affinity import unfitted
+from kernmend._api.affinity.modelled import unfitted
 from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.resources import Resources
 from kernmend._models.table import numbers

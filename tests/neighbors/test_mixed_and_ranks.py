@@ -140,3 +140,21 @@ def test_gower_learns_a_category_from_the_other_columns_and_not_from_its_own_lev
     X = full.assign(firm=full.firm.mask(np.arange(200) % 4 == 0))
     error = (km.distances(X, "gower") - km.distances(full, "gower")).abs()
     assert error.to_numpy().mean() < 0.0025
+
+
+@pytest.mark.parametrize("estimator", ["auto", "model"])
+def test_a_gower_kernel_takes_sparse_rows(estimator):
+    X = structured(30, 5)
+    X = sparse.csr_array(np.where(X > 0, hide(X, 0.9), 0))
+    kernel = AffinityKernel("gower", estimator=estimator).fit(X[:25])
+    assert_allclose(kernel.kernel_, km.affinity(X[:25], "gower", estimator=estimator), atol=1e-9)
+    assert_allclose(kernel.transform(X[25:]), kernel.transform(X[25:].toarray()), atol=1e-9)
+
+
+def test_gower_between_columns_takes_a_reference_with_other_columns():
+    frame = pd.DataFrame(structured(30, 7), columns=list("abcdefg"))
+    whole = km.distances(frame, "gower", between="columns")
+    found = km.distances(
+        frame[["a", "b"]], "gower", reference=frame.loc[:, "c":], between="columns"
+    )
+    pd.testing.assert_frame_equal(found, whole.loc[["a", "b"], "c":])

@@ -15,7 +15,8 @@ from similarity.pairwise_reference import (
 )
 
 import kernmend as km
-from kernmend._similarity import bounds, metric_range, pair_bounds, pairwise_estimate
+from kernmend._similarity import bounds, pair_bounds, pairwise_estimate
+from kernmend._similarity.metrics import get_metric
 
 nan, inf = np.nan, np.inf
 REAL_METRICS = [metric for metric in METRICS if metric != "jaccard"]
@@ -23,7 +24,7 @@ REAL_METRICS = [metric for metric in METRICS if metric != "jaccard"]
 
 def bounds_of(X, metric, form="dense", **options):
     lower, upper = pair_bounds(table_in(form, X), metric, n_threads=1, **options)
-    least, most = metric_range(metric)
+    least, most = get_metric(metric).range
     assert lower.dtype == upper.dtype == X.dtype
     assert (least <= lower).all() and (lower <= upper).all() and (upper <= most).all()
     np.testing.assert_array_equal(lower, lower.T)

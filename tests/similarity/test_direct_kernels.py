@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from kernmend._ext import pairwise_ranks
-from kernmend._similarity.gower import gower_kernel
+from kernmend._similarity.direct_kernel import gower_kernel
 from kernmend._similarity.metrics import METRICS
 from kernmend._similarity.ranks import row_ranks, spearman_kernel
 from kernmend._similarity.rule import Rule

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import kernmend as km
-from kernmend._api.affinity import ESTIMATORS, EstimatorName
+from kernmend._api.affinity import ESTIMATORS
 from kernmend._similarity import METRICS, pairwise_estimate
 from kernmend._similarity.metrics import MetricName
 from kernmend._tables.table import as_table
@@ -56,7 +56,6 @@ def test_a_new_metric_reaches_the_command_line(dice, tmp_path):
 
 def test_the_annotations_list_the_records():
     assert set(get_args(MetricName)) == set(METRICS)
-    assert set(get_args(EstimatorName)) == set(ESTIMATORS)
 
 
 @pytest.mark.parametrize("form", ["bits", "dense", "sparse"])

@@ -19,9 +19,11 @@ from similarity.pairwise_reference import (
     with_holes,
 )
 
-from kernmend._similarity import metric_range, pairwise_estimate, tiles
+from kernmend._similarity import pairwise_estimate, tiles
 from kernmend._similarity.binary_kernel import BinaryKernel
+from kernmend._similarity.metrics import get_metric
 from kernmend._tables.table import as_table
+from kernmend.sklearn import AffinityKernel
 
 REAL_METRICS = [metric for metric in METRICS if metric != "jaccard"]
 KINDS = [(metric, "binary") for metric in METRICS] + [(metric, "real") for metric in REAL_METRICS]
@@ -62,7 +64,7 @@ def test_matches_the_two_pass_formula(metric, kind, form, dtype, min_overlap, pa
     got = estimate_of(X, metric, form, gamma=0.1, min_overlap=min_overlap)
     assert got.dtype == dtype
     assert_close(got, numpy_estimate(X, metric, 0.1, min_overlap))
-    lower, upper = metric_range(metric)
+    lower, upper = get_metric(metric).range
     assert lower <= np.nanmin(got) and np.nanmax(got) <= upper
     np.testing.assert_array_equal(got, got.T)
 
@@ -160,23 +162,24 @@ def test_only_rbf_has_a_gamma():
 @pytest.mark.parametrize(("metric", "kind"), KINDS)
 def test_new_rows_match_a_joint_estimate(metric, kind, fitted_form):
     fitted = sample(kind, (25, 11), np.float32)
-    new = sample("binary" if metric == "jaccard" else "real", (260, 11), seed=1)
+    new = sample("binary" if metric == "jaccard" else "real", (260, 11), np.float32, seed=1)
     new[0] = fitted[0]
     estimate = pairwise_estimate(table_in(fitted_form, fitted), metric, min_overlap=2, n_threads=1)
     expected = numpy_estimate(np.vstack([fitted, new]), metric, estimate.gamma, 2)[25:, :25]
     for form in FORMS if fitted_form == "dense" else ("dense", fitted_form):
-        assert_close(estimate.cross(table_in(form, new), 2), expected)
-    assert estimate.cross(table_in("dense", new, np.float32), 1).dtype == np.float32
+        found = whole(estimate.joined(table_in(form, new, np.float64)), 2)[25:, :25]
+        assert found.dtype == np.float32
+        assert_close(found, expected)
 
 
 def test_new_rows_are_checked():
-    estimate = pairwise_estimate(table_in("zero", np.eye(3)), "jaccard", n_threads=1)
-    with pytest.raises(ValueError, match="2 features, the fitted rows 3"):
-        estimate.cross(as_table(np.eye(2)), 1)
+    kernel = AffinityKernel("jaccard", estimator="pairwise").fit(sparse.csr_array(np.eye(3)))
+    with pytest.raises(ValueError, match="has 2 features"):
+        kernel.transform(np.eye(2))
     with pytest.raises(ValueError, match=r"row 0, column 1 is 2\.0"):
-        estimate.cross(as_table([[0, 2, 1]]), 1)
+        kernel.transform([[0, 2, 1]])
     with pytest.raises(ValueError, match="implicit='zero'"):
-        estimate.cross(table_in("missing", np.eye(3)), 1)
+        kernel.set_params(implicit="missing").transform(sparse.csr_array(np.ones((1, 3))))
 
 
 @pytest.mark.parametrize("implicit", ["zero", "missing"])

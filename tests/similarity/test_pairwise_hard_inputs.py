@@ -12,7 +12,8 @@ from similarity.pairwise_reference import (
     with_holes,
 )
 
-from kernmend._similarity import metric_range, pairwise_estimate
+from kernmend._similarity import pairwise_estimate
+from kernmend._similarity.metrics import get_metric
 from kernmend._tables.table import as_table
 
 nan = np.nan
@@ -67,7 +68,7 @@ def test_as_accurate_as_exact_arithmetic(metric, case, dtype):
     X = hard_table(case, dtype)
     gamma = pairwise_estimate(as_table(X), metric, n_threads=1).gamma
     expected = exact_estimate(X, metric, gamma)
-    lower, upper = metric_range(metric)
+    lower, upper = get_metric(metric).range
     for form in FORMS:
         estimate = pairwise_estimate(table_in(form, X), metric, n_threads=1)
         got = whole(estimate)

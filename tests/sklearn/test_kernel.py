@@ -17,7 +17,7 @@ from sklearn.utils import estimator_checks
 
 import kernmend as km
 from kernmend._repair.new_rows import RowSpace
-from kernmend._similarity import metric_range
+from kernmend._similarity.metrics import get_metric
 from kernmend.sklearn import AffinityKernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernmend.DataWarning")
@@ -65,7 +65,7 @@ def test_training_rows_give_the_affinity(metric, estimator):
     expected = km.affinity(X[:60], metric, estimator=estimator).matrix
     mean = np.nanmean(expected[~np.eye(60, dtype=bool)])
     assert_allclose(found[:60], np.nan_to_num(expected, nan=mean), atol=1e-12)
-    assert metric_range(metric)[0] <= found.min() <= found.max() <= metric_range(metric)[1]
+    assert get_metric(metric).range[0] <= found.min() <= found.max() <= get_metric(metric).range[1]
     assert_allclose(kernel.transform(X[70:71]), found[70:71], atol=1e-7)
 
 

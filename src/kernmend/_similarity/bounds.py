@@ -17,7 +17,7 @@ from kernmend._similarity import bound_formulas
 from kernmend._similarity.bound_formulas import Bounds, Span
 from kernmend._similarity.metrics import Metric, MetricName, get_metric
 from kernmend._similarity.pairwise import checked_gamma
-from kernmend._similarity.planes import Rows, in_units, rounding
+from kernmend._similarity.planes import Rows, in_units, power_of_two_above, rounding
 from kernmend._similarity.preparation import prepared
 from kernmend._similarity.rule import Rule
 from kernmend._similarity.tiles import fill_tile, kernel_for
@@ -98,24 +98,15 @@ def affinity_bounds(
     >>> print(lower[0, 1].round(2), upper[0, 1].round(2))
     0.33 0.67
     """
-    table = prepared(
-        X,
-        get_metric(metric),
-        between,
-        standardize,
-        checks_units=False,
-        check_input=check_input,
-        dtype=dtype,
-        implicit=implicit,
-    )
+    reading = {"dtype": dtype, "implicit": implicit, "check_input": check_input}
+    table = prepared(X, get_metric(metric), between, standardize, **reading)
     lower, upper = pair_bounds(
         table, metric, gamma=gamma, value_range=value_range, n_threads=resolve_threads(n_threads)
     )
     labels = table.row_labels
     kind = "array" if labels is None else table.container
-    return build_container(kind, lower, labels, labels), build_container(
-        kind, upper, labels, labels
-    )
+    lower, upper = (build_container(kind, bound, labels, labels) for bound in (lower, upper))
+    return lower, upper
 
 
 def pair_bounds(
@@ -225,7 +216,7 @@ def _check_range(value_range: Any) -> Span:
 
 def _unit_of(table: Table, span: Span) -> float:
     largest = max([cells.row_peaks(table).max(), *(abs(x) for x in span if math.isfinite(x))])
-    return math.ldexp(1, min(max(math.frexp(largest)[1], -1000), 1000))
+    return power_of_two_above(largest)
 
 
 def _unscaled(bound: np.ndarray, unit: float, outwards: float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What the kernels share whose metric is no function of sums over products."""
+"""Kernels whose metric is no function of sums over products, such as Gower's."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernmend._ext import pairwise_gower
 from kernmend._similarity.rule import CYCLES_PER_CALL, Rule
 from kernmend._tables import cells
 from kernmend._tables.table import Table
@@ -38,6 +39,21 @@ class DirectKernel:
 
     def fill(self, top: int, left: int, out: np.ndarray, upper_only: bool, n_threads: int) -> None:
         self._compiled(*self._arguments, self.min_overlap, top, left, out, upper_only, n_threads)
+
+
+def gower_kernel(table: Table, rule: Rule) -> DirectKernel:
+    """Compute 1 - the mean of min(|x - y|, 1) over the features that both rows observe.
+
+    Numbers span 0 to 1, and categories are whole codes.
+    """
+    n, n_features = table.shape
+    arguments: tuple[Any, ...]
+    if not table.is_sparse:
+        arguments = (np.ascontiguousarray(table.values),)
+        return DirectKernel(table, rule, pairwise_gower.fill_dense, arguments, 10 + n_features)
+    arguments = *stored_rows(table), n_features, cells.absent_is_zero(table)
+    cycles = 20 + 20 * table.values.nnz / n
+    return DirectKernel(table, rule, pairwise_gower.fill_sparse, arguments, cycles)
 
 
 def stored_rows(table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -123,26 +123,21 @@ def get_metric(name: str) -> Metric:
     return METRICS[check_choice("metric", name, METRICS)]
 
 
-def metric_range(metric: str) -> tuple[float, float]:
-    """Return the lowest and highest value that a metric can take."""
-    return get_metric(metric).range
-
-
-def check_values(table: Table, metric: str, dtype: np.dtype | None = None) -> None:
-    """Refuse values that the metric cannot take, in `dtype` if that is not the table's own."""
+def check_values(table: Table, metric: str) -> None:
+    """Refuse values that the metric cannot take."""
     if get_metric(metric).is_binary and (cell := cells.first_non_binary(table)):
         raise ValueError(
             f"metric={metric!r} needs values of 0 or 1, but {table.name_cell(*cell)} is "
             f"{table.values[cell]!s}"
         )
     if get_metric(metric).diagonal is None:
-        _check_products_fit(table, table.values.dtype if dtype is None else dtype)
+        _check_products_fit(table)
 
 
-def _check_products_fit(table: Table, dtype: np.dtype) -> None:
+def _check_products_fit(table: Table) -> None:
     peaks, n_features = cells.row_peaks(table), table.shape[1]
     row = int(peaks.argmax())
-    peak, limits = float(peaks[row]), np.finfo(dtype)
+    peak, limits = float(peaks[row]), np.finfo(table.values.dtype)
     # No estimate exceeds n_features times the largest mean product over an overlap.
     weight = float(n_features)
     if cells.absent_is_zero(table):

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from kernmend._core.matrices.base import SMALLEST_TILE, Span, bands, diagonal_cells, listed
-from kernmend._core.memory import require_memory
 from kernmend._core.options import check_integer, check_number
 from kernmend._similarity.binary_kernel import BinaryKernel
 from kernmend._similarity.metrics import RBF, check_values, get_metric
+from kernmend._similarity.planes import power_of_two_above
 from kernmend._similarity.rule import Rule
 from kernmend._similarity.tiles import Kernel, fill_tile, kernel_for
 from kernmend._tables import cells
@@ -26,10 +26,8 @@ class PairwiseEstimate:
 
     def __init__(self, table: Table, metric: str, gamma: float | None, min_overlap: int) -> None:
         self.metric, self.gamma, self.min_overlap = metric, gamma, min_overlap
-        self.n, self.n_features = table.shape
-        self.dtype = table.values.dtype
-        record = get_metric(metric)
-        self.kernel = kernel_for(table, Rule(record, min_overlap, math.sqrt(gamma or 1)))
+        self.n, self.dtype, record = table.shape[0], table.values.dtype, get_metric(metric)
+        self.kernel = kernel_for(table, self._rule())
         own = _squared_norms(table) if record.diagonal is None else record.diagonal
         self.diagonal = np.full(self.n, own, self.dtype)
 
@@ -90,49 +88,22 @@ class PairwiseEstimate:
         if out.size and shape[1] > 1 and out.strides[1] != out.itemsize:
             raise ValueError("out must have unit column stride")
 
-    def joined(self, new_table: Table, n_threads: int) -> "PairwiseEstimate":
+    def joined(self, new: Table) -> "PairwiseEstimate":
         """Return the estimate with new rows after the fitted ones."""
-        both = stacked(self.kernel.table, new_table, slice(None), self.dtype)
+        both = stacked(self.kernel.table, new)
         return PairwiseEstimate(both, self.metric, self.gamma, self.min_overlap)
 
-    def cross(self, new_table: Table, n_threads: int) -> np.ndarray:
-        """Return the estimates of new rows (down) against the fitted rows (across).
 
-        The result is float32 only if both tables are.
-        """
-        n_new, n_features = new_table.shape
-        if n_features != self.n_features:
-            raise ValueError(
-                f"The new rows have {n_features} features, the fitted rows {self.n_features}"
-            )
-        fitted, dtype = self.kernel.table, np.result_type(self.dtype, new_table.values.dtype)
-        if fitted.is_sparse and new_table.is_sparse and fitted.implicit != new_table.implicit:
-            raise ValueError(f"The new rows must have implicit={fitted.implicit!r}, as when fitted")
-        check_values(new_table, self.metric, dtype)
-        require_memory(
-            n_new * self.n * dtype.itemsize,
-            None,
-            f"Comparing {n_new:,} new rows with {self.n:,} fitted ones",
-            "pass fewer rows at a time",
-        )
-        result = np.empty((n_new, self.n), dtype)
-        # Batches as large as the fitted table repay its preparation and at most double its memory.
-        batch = max(self.n, 256)
-        for start in range(0, n_new, batch):
-            rows = slice(start, start + batch)
-            both = stacked(fitted, new_table, rows, dtype)
-            joint = PairwiseEstimate(both, self.metric, self.gamma, self.min_overlap)
-            joint.fill(slice(self.n, None), slice(self.n), result[rows], n_threads)
-        return result
-
-
-def stacked(fitted: Table, new: Table, rows: slice, dtype: np.dtype) -> Table:
-    """Append some new rows to the fitted ones, in the same form."""
+def stacked(fitted: Table, new: Table) -> Table:
+    """Append new rows to the fitted ones, in the same form and type."""
+    dtype = fitted.values.dtype
     if not fitted.is_sparse:
-        return Table(np.concatenate([fitted.values, cells.dense_rows(new, rows)], dtype=dtype))
-    added = new.values[rows]
-    if not new.is_sparse:
-        added = cells.sparse_rows(added, fitted.implicit)
+        return Table(
+            np.concatenate([fitted.values, cells.dense_rows(new, slice(None))], dtype=dtype)
+        )
+    if new.is_sparse and new.implicit != fitted.implicit:
+        raise ValueError(f"The new rows must have implicit={fitted.implicit!r}, as when fitted")
+    added = new.values if new.is_sparse else cells.sparse_rows(new.values, fitted.implicit)
     return replace(fitted, values=sparse.vstack([fitted.values, added], "csr", dtype))
 
 
@@ -152,7 +123,7 @@ def default_gamma(table: Table, min_overlap: int, n_threads: int) -> float:
         return 1.0
     # In units of a typical value, the squares stay in range.
     typical = np.quantile(peaks[peaks > 0], 0.5, method="lower")
-    unit = math.ldexp(1, min(max(math.frexp(typical)[1], -1000), 1000))
+    unit = power_of_two_above(typical)
     kernel, parts = kernel_for(sample, Rule(RBF, min_overlap, 1 / unit)), []
     for band in bands(len(rows), SMALLEST_TILE):
         tile = np.empty((band.stop - band.start, len(rows) - band.start))

@@ -72,6 +72,11 @@ def rounding(n_terms: int) -> float:
     return (n_terms + 32) * float(np.finfo(np.float64).eps)
 
 
+def power_of_two_above(size: float) -> float:
+    """Return a unit for values up to this size, which is itself far from overflow."""
+    return math.ldexp(1, min(max(math.frexp(size)[1], -1000), 1000))
+
+
 def in_units(values: np.ndarray, unit: float) -> np.ndarray:
     """Divide by a power of two. What would underflow keeps its sign, which a bound may rest on."""
     with np.errstate(under="ignore"):

@@ -121,20 +121,10 @@ def with_low_fills(fitted: FittedTable) -> FittedTable:
     return FittedTable(typed, fitted.derived(table).options, fitted.resources)
 
 
-def prepared(
-    X: Any,
-    metric: Metric,
-    between: str,
-    standardize: bool,
-    *,
-    checks_units: bool = True,
-    **options: Any,
-) -> Table:
+def prepared(X: Any, metric: Metric, between: str, standardize: bool, **options: Any) -> Table:
     """Read a table, and return the rows to compare in their units. `options` go to `as_table`."""
-    if isinstance(X, Table):  # prepared by another part of the package
-        return X
     typed = oriented(read(X, metric, between=between, **options), metric, between, standardize)
-    return scaling_of(typed, metric, standardize, checks_units)(typed.table)
+    return scaling_of(typed, metric, standardize, checks_units=False)(typed.table)
 
 
 def read(
@@ -153,26 +143,21 @@ def read(
     labels = labels_of(X)[1] if container_kind(X) != "array" and between == "rows" else None
     if labels is not None and any(is_id_name(str(label)) for label in labels):
         typed = as_typed_table(X, like=like or None, keep_sparse=True, **options)
-        unused = (
-            label for label, c in zip(labels, typed.columns, strict=False) if c.kind == "unused"
-        )
-        if not typed.are("category", "time").any() and (
-            like or all(map(is_id_name, map(str, unused)))
-        ):
+        unused = (x for x, c in zip(labels, typed.columns, strict=False) if c.kind == "unused")
+        drops_only_ids = all(is_id_name(str(label)) for label in unused)
+        if (like or drops_only_ids) and not typed.are("category", "time").any():
             return typed
     return numbers(as_table(X, keep_sparse=True, **options))
 
 
 def as_prepared(table: Table, metric: Metric) -> TypedTable:
     """Tell the kinds of a table that `prepared` gave: a number that spans 1 is no code."""
-    if not metric.is_mixed or table.is_sparse:
-        return (
-            numbers(table)
-            if not metric.is_mixed
-            else TypedTable(table, (Column(),) * table.shape[1])
-        )
-    values, columns = table.values, []
-    for column in values.T:
+    if not metric.is_mixed:
+        return numbers(table)
+    if table.is_sparse:
+        return TypedTable(table, (Column(),) * table.shape[1])
+    columns = []
+    for column in table.values.T:
         is_coded = np.fmax.reduce(column) > 1 and not np.any((column % 1 > 0) | (column < 0))
         levels = tuple(range(int(np.fmax.reduce(column)) + 1)) if is_coded else ()
         columns.append(Column("category", levels) if is_coded else Column())
@@ -189,9 +174,8 @@ def oriented(typed: TypedTable, metric: Metric, between: str, standardize: bool)
     table = typed.table
     if standardize and not metric.is_binary:
         table = _standardising(table, keep_zeros=False)(table)
-    return (
-        as_prepared(table.transposed(), metric) if table.is_sparse else numbers(table.transposed())
-    )
+    table = table.transposed()
+    return as_prepared(table, metric) if table.is_sparse else numbers(table)
 
 
 def scaling_of(
@@ -239,9 +223,8 @@ def _summary(table: Table) -> np.ndarray:
     seen = ~np.isnan(values.data)
     data, columns = values.data[seen], values.indices[seen]
     n_zeros = (n - np.bincount(values.indices, minlength=p)) * cells.absent_is_zero(table)
-    result[:2] = sparse_moments(
-        data, columns, (np.bincount(columns, minlength=p) + n_zeros).clip(1)
-    )
+    counts = np.bincount(columns, minlength=p) + n_zeros
+    result[:2] = sparse_moments(data, columns, counts.clip(1))
     result[2:] = np.where(n_zeros, 0, np.nan)
     for extreme, out in zip(_EXTREMES, result[2:], strict=True):
         extreme.at(out, columns, data)

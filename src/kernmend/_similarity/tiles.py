@@ -1,15 +1,13 @@
 """The choice of a kernel, and its calls, which are kept short so that Ctrl-C is answered."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from kernmend._core.matrices.base import mirror_upper
 from kernmend._similarity.binary_kernel import BinaryKernel, can_pack
 from kernmend._similarity.dense_kernel import DenseKernel
-from kernmend._similarity.direct_kernel import DirectKernel
-from kernmend._similarity.gower import gower_kernel
+from kernmend._similarity.direct_kernel import DirectKernel, gower_kernel
 from kernmend._similarity.metrics import Code
 from kernmend._similarity.ranks import spearman_kernel
 from kernmend._similarity.rule import CYCLES_PER_CALL, Rule
@@ -17,15 +15,13 @@ from kernmend._similarity.sparse_kernel import SparseKernel
 from kernmend._tables.table import Table
 
 Kernel = BinaryKernel | DenseKernel | DirectKernel | SparseKernel
-_OWN_KERNELS: dict[Code, Callable[[Table, Rule], Kernel]] = {
-    Code.SPEARMAN: spearman_kernel,
-    Code.GOWER: gower_kernel,
-}
 
 
 def kernel_for(table: Table, rule: Rule) -> Kernel:
-    if rule.metric.code in _OWN_KERNELS:
-        return _OWN_KERNELS[rule.metric.code](table, rule)
+    if rule.metric.code == Code.SPEARMAN:
+        return spearman_kernel(table, rule)
+    if rule.metric.code == Code.GOWER:
+        return gower_kernel(table, rule)
     if can_pack(table):
         return BinaryKernel(table, rule)
     return SparseKernel(table, rule) if table.is_sparse else DenseKernel(table, rule)

@@ -127,12 +127,10 @@ class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin,
         require_complete(table)
         points, known = Units(*self._units).remove(table.values), self._training_rows
         n_threads = resolve_threads(self.n_threads)
+        parts = (points[rows] for rows in tiles(np.arange(len(points)), len(known)))
         with blas_threads(1):
             return np.concatenate(
-                [
-                    cross_squares(points[rows], known, n_threads).argmin(axis=1)
-                    for rows in tiles(np.arange(len(points)), len(known))
-                ]
+                [cross_squares(x, known, n_threads).argmin(axis=1) for x in parts]
             )
 
     def predict(self, X: TableLike) -> np.ndarray:
@@ -147,5 +145,5 @@ class ConvexBiclustering(OneToOneFeatureMixin, TransformerMixin, BiclusterMixin,
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = False
         return tags

@@ -3,11 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import (
-    ClassNamePrefixFeaturesOutMixin,
-    ClusterMixin,
-    TransformerMixin,
-)
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from kernmend._api.fitting import detached, fitted_table
@@ -136,8 +132,3 @@ class MultiscaleClustering(
     def predict(self, X: TableLike) -> np.ndarray:
         """Return the cluster of each row."""
         return labels_of(self._embed(X), self.cluster_centers_)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags

@@ -137,8 +137,3 @@ class MissingCovariance(StoredEstimator, EmpiricalCovariance):
             model = Density.of(np.zeros(len(std)), self.correlation_)
             squares, logs = distances((values - self.location_) / std, model, n_threads)
         return np.array([squares, logs + ~np.isnan(values) @ np.log(2 * np.pi * std**2)])
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from kernmend._api.affinity import ESTIMATORS, EstimatorName, unfitted
+from kernmend._api.affinity import ESTIMATORS, EstimatorName
+from kernmend._api.affinity.modelled import unfitted
 from kernmend._api.neighbors.index import DistanceName, Index, affinity_behind
 from kernmend._api.neighbors.result import as_graph, warn_of_undefined
 from kernmend._core.options import RandomState, check_choice, check_flag, check_integer
@@ -22,7 +22,7 @@ from kernmend.sklearn.rows import ComparesRows, row_keys
 from kernmend.sklearn.validation import unfitted_on_failure
 
 
-class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ComparesRows):
+class NeighborsGraph(ComparesRows):
     """The nearest training rows of rows with missing cells, as a sparse graph.
 
     It stands in for scikit-learn's `KNeighborsTransformer`, ahead of any step that takes
@@ -153,8 +153,3 @@ class NeighborsGraph(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         metric = affinity_behind(self.metric)[1]
         typed = self._read(X, metric, reset, None if reset else self._dtype)
         return self._in_units(typed, metric, self.estimator, reset)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

@@ -202,6 +202,5 @@ class MultiscaleImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -4,18 +4,17 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from kernmend._api.affinity import (
+from kernmend._api.affinity.api import (
     ESTIMATORS,
     BoundsLike,
     EstimatorName,
     affinity,
     chosen_estimator,
     given,
-    unfitted,
 )
+from kernmend._api.affinity.modelled import MODEL_ESTIMATORS, unfitted
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.matrices.base import bands
 from kernmend._core.matrices.computed import ComputedMatrix
@@ -23,7 +22,7 @@ from kernmend._core.options import RandomState, check_choice, check_number
 from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads, resolve_threads
 from kernmend._repair.new_rows import RowSpace
-from kernmend._similarity import PairwiseEstimate, metric_range, pairwise_estimate
+from kernmend._similarity import PairwiseEstimate, pairwise_estimate
 from kernmend._similarity.metrics import METRICS, MetricName, check_values
 from kernmend._similarity.model.caveats import warn_of_assumptions
 from kernmend._similarity.model.estimate import ModelEstimate
@@ -39,7 +38,7 @@ _CELLS_PER_BATCH = 1 << 22
 _CALIBRATION_OPTIONS = ("bounds", "value_range", "method", "tol", "max_iter", "random_state")
 
 
-class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ComparesRows):
+class AffinityKernel(ComparesRows):
     """Affinities of rows with missing cells to the training rows.
 
     The output feeds ``SVC(kernel="precomputed")`` or ``KernelPCA(kernel="precomputed")``. New
@@ -155,10 +154,10 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
             self.estimator_ = chosen_estimator("auto", [], list(steering), self.min_overlap)
         table, n_threads = self._table(X, reset=True), resolve_threads(self.n_threads)
         self._space: RowSpace | None = None
-        if (chosen := ESTIMATORS[self.estimator_]).method:
+        if self.estimator_ in MODEL_ESTIMATORS:
             kernel = self._fit_model(table, Resources.of(self.random_state, n_threads))
         else:
-            kernel = self._fit_pairs(table, chosen.calibrates, n_threads)
+            kernel = self._fit_pairs(table, n_threads)
         self._mean = _fill_unknown(kernel)
         self.gamma_, self._n_features_out = self._estimate.gamma, len(kernel)
 
@@ -176,10 +175,12 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         positions = np.array([self._positions.get(key, -1) for key in row_keys(table)])
         result, new = self.kernel_[positions], np.flatnonzero(positions < 0)
         check_values(table, self.metric)  # while an error can still name the caller's row
+        size, undefined = max(1, _CELLS_PER_BATCH // len(self.kernel_)), []
         if isinstance(self._estimate, ModelEstimate):
             warn_of_empty_rows(table)
-        undefined = []
-        for batch in bands(len(new), max(1, _CELLS_PER_BATCH // len(self.kernel_))):
+        else:  # A batch as large as the fitted table repays its preparation and at most doubles it.
+            size = min(size, max(len(self.kernel_), 256))
+        for batch in bands(len(new), size):
             rows = Table(table.values[new[batch]], implicit=table.implicit)
             estimates = self._cross(rows, n_threads)
             undefined += new[batch][np.isnan(estimates).any(axis=1)].tolist()
@@ -214,27 +215,24 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         return ComputedMatrix(model.source, resources.n_threads).to_dense()
 
     def _cross(self, rows: Table, n_threads: int) -> np.ndarray:
-        if not isinstance(self._estimate, ModelEstimate):
-            return self._estimate.cross(rows, n_threads)
-        n, joint = len(self.kernel_), self._estimate.joined(self._typed(rows))
+        n, estimate = len(self.kernel_), self._estimate
+        joint = (
+            estimate.joined(self._typed(rows))
+            if isinstance(estimate, ModelEstimate)
+            else estimate.joined(rows)
+        )
         result = np.empty((joint.n - n, n), self.kernel_.dtype)
         joint.fill(slice(n, None), slice(n), result, n_threads)
         return result
 
-    def _fit_pairs(self, table: Table, calibrates: bool, n_threads: int) -> np.ndarray:
-        shared: dict[str, Any] = {
-            "gamma": self.gamma,
-            "min_overlap": self.min_overlap,
-            "n_threads": n_threads,
-        }
-        self._estimate = pairwise_estimate(table, self.metric, **shared)
-        options: dict[str, Any] = shared | {
-            "gamma": self._estimate.gamma,
-        }
+    def _fit_pairs(self, table: Table, n_threads: int) -> np.ndarray:
+        calibrates = self.estimator_ == "calibrated"
+        options: dict[str, Any] = {"min_overlap": self.min_overlap, "n_threads": n_threads}
+        self._estimate = pairwise_estimate(table, self.metric, gamma=self.gamma, **options)
+        options |= {"gamma": self._estimate.gamma, "estimator": self.estimator_}
         if calibrates:
             self._limits = _scalar_limits(self.metric, self.bounds)
             options |= {name: getattr(self, name) for name in _CALIBRATION_OPTIONS}
-        options["estimator"] = self.estimator_
         result = affinity(cast(Any, table), self.metric, **options)
         self.n_iter_ = max(result.n_iter, 1)
         if calibrates:
@@ -254,14 +252,9 @@ class AffinityKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Compares
         estimates[~is_exact] = self._space.place(estimates[~is_exact], diagonal)
         return np.clip(estimates, *self._limits, out=estimates)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
 
 def _scalar_limits(metric: str, bounds: Any) -> tuple[float, float]:
-    lowest, highest = metric_range(metric)
+    lowest, highest = METRICS[metric].range
     if isinstance(bounds, str):
         return lowest, highest
     if not (isinstance(bounds, tuple | list) and [np.ndim(bound) for bound in bounds] == [0, 0]):

@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from kernmend._api.affinity import ESTIMATORS, unfitted
+from kernmend._api.affinity import ESTIMATORS
+from kernmend._api.affinity.modelled import unfitted
 from kernmend._core.options import check_choice, check_flag
 from kernmend._core.resources import Resources
 from kernmend._models.table import numbers
@@ -20,34 +22,25 @@ from kernmend.sklearn.stored import StoredEstimator
 from kernmend.sklearn.validation import checked_table, checked_typed_table
 
 
-class ComparesRows(StoredEstimator):
+class ComparesRows(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     """Reads each table with the column kinds and the units of the training table."""
 
     _keeps_rows = True
     implicit: str
     standardize: bool
-    check_input: bool
     _columns: tuple[Column, ...]
 
     def _read(self, X: Any, metric: Metric, reset: bool, dtype: Any) -> TypedTable:
-        options: dict[str, Any] = {"implicit": self.implicit, "dtype": dtype}
-        if not (
-            metric.is_mixed and (container_kind(X) != "array" or (not reset and self._has_kinds))
-        ):
-            table = checked_table(self, X, reset=reset, keep_sparse=True, **options)
-            typed = numbers(table)
+        options: dict[str, Any] = {"implicit": self.implicit, "dtype": dtype, "keep_sparse": True}
+        like = None if reset else self._columns
+        had_kinds = any(column.kind != "real" for column in like or ())
+        if metric.is_mixed and (container_kind(X) != "array" or had_kinds):
+            typed = checked_typed_table(self, X, reset=reset, like=like, **options)
         else:
-            like = None if reset else self._columns
-            typed = checked_typed_table(
-                self, X, reset=reset, like=like, keep_sparse=True, **options
-            )
+            typed = numbers(checked_table(self, X, reset=reset, **options))
         if reset:
             self._columns = typed.columns
         return typed
-
-    @property
-    def _has_kinds(self) -> bool:
-        return any(column.kind != "real" for column in getattr(self, "_columns", ()))
 
     def _in_units(
         self,
@@ -74,7 +67,7 @@ class ComparesRows(StoredEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
@@ -90,6 +83,5 @@ def row_keys(table: Table) -> Iterator[bytes]:
         kept = row != 0 if table.implicit == "zero" else ~np.isnan(row)
         # Zero and NaN each have several bit patterns.
         canonical = np.where(np.isnan(row[kept]), np.inf, row[kept] + 0)
-        yield hashlib.sha256(
-            columns[kept].astype(np.int64).tobytes() + canonical.tobytes()
-        ).digest()
+        content = columns[kept].astype(np.int64).tobytes() + canonical.tobytes()
+        yield hashlib.sha256(content).digest()

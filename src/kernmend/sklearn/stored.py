@@ -1,4 +1,4 @@
-"""How every estimator is pickled, so that later releases open it."""
+"""The base of every estimator: the input that it takes, and a pickle that later releases open."""
 
 import inspect
 import pickle
@@ -21,10 +21,16 @@ class StoredEstimator(BaseEstimator):
     """
 
     _keeps_rows = False
+    check_input: bool
 
     def _note_rows(self, X: Any) -> None:
         if self._keeps_rows:
             self._training = deepcopy(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())

@@ -33,11 +33,11 @@ def unfitted_on_failure(fit: _Fit) -> _Fit:
 
 
 def checked_table(
-    estimator: BaseEstimator, X: Any, *, reset: bool, implicit: str = "zero", **options: Any
+    estimator: StoredEstimator, X: Any, *, reset: bool, implicit: str = "zero", **options: Any
 ) -> Table:
     """Check X, and record its features (`reset`) or compare them with those of the fit."""
     ends = None if reset else getattr(estimator, "_fitted_ends", None)
-    options |= {"implicit": implicit, "fitted_ends": ends, "check_input": _checks(estimator)}
+    options |= {"implicit": implicit, "fitted_ends": ends, "check_input": estimator.check_input}
     table = _checked(estimator, X, reset, lambda X: TypedTable(as_table(X, **options), ())).table
     if reset:
         estimator._fitted_ends = ends_of(table)
@@ -45,19 +45,20 @@ def checked_table(
 
 
 def checked_typed_table(
-    estimator: BaseEstimator, X: Any, *, reset: bool, like: Sequence[Column] | None, **options: Any
+    estimator: StoredEstimator,
+    X: Any,
+    *,
+    reset: bool,
+    like: Sequence[Column] | None,
+    **options: Any,
 ) -> TypedTable:
     """The same for a table that may hold text, with the columns of the fit as `like`."""
-    options |= {"like": like, "check_input": _checks(estimator)}
+    options |= {"like": like, "check_input": estimator.check_input}
     return _checked(estimator, X, reset, lambda X: as_typed_table(X, **options))
 
 
-def _checks(estimator: BaseEstimator) -> bool:
-    return getattr(estimator, "check_input", True)
-
-
 def _checked(
-    estimator: BaseEstimator, X: Any, reset: bool, read: Callable[[Any], TypedTable]
+    estimator: StoredEstimator, X: Any, reset: bool, read: Callable[[Any], TypedTable]
 ) -> TypedTable:
     if not reset:
         check_is_fitted(estimator)
@@ -82,6 +83,6 @@ def _checked(
     if not is_compared:
         shaped = X if shape else np.empty((0, len(typed.columns) or typed.table.shape[1]))
         validate_data(estimator, shaped, reset=reset, skip_check_array=True)
-    if reset and isinstance(estimator, StoredEstimator):
+    if reset:
         estimator._note_rows(X)
     return typed

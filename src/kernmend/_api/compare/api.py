@@ -10,13 +10,7 @@ import numpy as np
 from kernmend._api.compare import neighbours
 from kernmend._api.compare.imputers import ImputeTask
 from kernmend._api.compare.result import Comparison, Run
-from kernmend._api.compare.tasks import (
-    AffinityTask,
-    Method,
-    Methods,
-    Split,
-    resolve_methods,
-)
+from kernmend._api.compare.tasks import AffinityTask, Method, Methods, Split, resolve_methods
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.memory import require_memory
 from kernmend._core.options import (
@@ -223,7 +217,7 @@ def _repeat(
     rng: np.random.Generator,
     n_threads: int,
 ) -> dict[str, Run]:
-    """Run and judge every method on the same hidden cells."""
+    """Run and evaluate every method on the same hidden cells."""
     reference_seed, seed = map(int, rng.integers(2**31, size=2))
     with blas_threads(n_threads):
         reference = task.reference(split, reference_seed, n_threads)
@@ -233,17 +227,15 @@ def _repeat(
         with warnings.catch_warnings():
             # These would speak of holes that we made, and of positions in the sample.
             warnings.simplefilter("ignore", DataWarning)
-            result = (
-                method(training)
-                if callable(method)
-                else task.run(training, method, seed, n_threads)
-            )
-        result = np.asarray(result)
+            if callable(method):
+                result = np.asarray(method(training))
+            else:
+                result = np.asarray(task.run(training, method, seed, n_threads))
         seconds = time.perf_counter() - start
-        verdict = task.judge(_checked(name, result, task), split, reference)
-        recall = neighbours.recall(verdict.similarities, reference, min(k, len(reference) - 2))
-        accuracy = None if classes is None else neighbours.accuracy(verdict.similarities, classes)
-        runs[name] = Run(verdict.error, verdict.row_errors, recall, seconds, accuracy)
+        found = task.evaluate(_checked(name, result, task), split, reference)
+        recall = neighbours.recall(found.similarities, reference, min(k, len(reference) - 2))
+        accuracy = None if classes is None else neighbours.accuracy(found.similarities, classes)
+        runs[name] = Run(found.error, found.row_errors, recall, seconds, accuracy)
     return runs
 
 

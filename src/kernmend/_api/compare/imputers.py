@@ -1,4 +1,4 @@
-"""What it means to run and to judge an imputer."""
+"""What it means to run and to evaluate an imputer."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from kernmend._api.compare.tasks import Judgement, Method, Split
+from kernmend._api.compare.tasks import Evaluation, Method, Split
 from kernmend._api.impute import impute
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.linalg import matmul
@@ -87,7 +87,7 @@ class ImputeTask:
         coded = Split(self._coding.encode(split.values), hidden, split.share)
         return coded.reference(self.units[owners], get_metric(CLOSENESS), seed, n_threads)
 
-    def judge(self, result: np.ndarray, split: Split, reference: np.ndarray) -> Judgement:
+    def evaluate(self, result: np.ndarray, split: Split, reference: np.ndarray) -> Evaluation:
         errors = np.where(split.hidden, (result - split.values) / self.units, 0)
         squares = np.where(self._typed.are("category"), errors != 0, errors**2)
         with np.errstate(invalid="ignore"):
@@ -97,4 +97,4 @@ class ImputeTask:
         points = (coded - coded.mean(axis=0)) / self.units[self._coding.owners]
         # A row's own squared length does not change the order of its neighbours.
         closeness = 2 * matmul(points, points.T) - np.sum(points**2, axis=1)
-        return Judgement(float(error), row_errors, closeness)
+        return Evaluation(float(error), row_errors, closeness)

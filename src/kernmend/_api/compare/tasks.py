@@ -1,4 +1,4 @@
-"""What it means to run and to judge a method, and how that goes for affinities."""
+"""What it means to run and to evaluate a method, and how that goes for affinities."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Split(Holdout):
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Evaluation:
     error: float
     row_errors: np.ndarray
     similarities: np.ndarray
@@ -55,19 +55,17 @@ class AffinityTask:
         self.metric, self.gamma, self.unit = metric, gamma, 1.0
         self.shape = len(values), len(values)
         self.defaults, self.names = list(ESTIMATORS), (*ESTIMATORS, *method_names())
+        record = METRICS[metric]
+        has_units = not (record.is_binary or record.is_mixed or record.is_ranked)
         if gamma is not None:
             self.unit = 1 / np.sqrt(gamma)
-        elif not (
-            METRICS[metric].is_binary or METRICS[metric].is_mixed or METRICS[metric].is_ranked
-        ) and (peak := float(np.nanmax(np.abs(values)))):
+        elif has_units and (peak := float(np.nanmax(np.abs(values)))):
             self.unit = peak * np.sqrt(np.nanmean((values / peak) ** 2) * values.shape[1])
 
     def options_for(self, name: str) -> dict[str, Any]:
-        return (
-            {"estimator": name}
-            if name in ESTIMATORS
-            else {"estimator": "calibrated", "method": name}
-        )
+        if name in ESTIMATORS:
+            return {"estimator": name}
+        return {"estimator": "calibrated", "method": name}
 
     def run(
         self, training: np.ndarray, options: Mapping[str, Any], seed: int, n_threads: int
@@ -80,7 +78,7 @@ class AffinityTask:
     def reference(self, split: Split, seed: int, n_threads: int) -> np.ndarray:
         return split.reference(self.unit, METRICS[self.metric], seed, n_threads)
 
-    def judge(self, result: np.ndarray, split: Split, reference: np.ndarray) -> Judgement:
+    def evaluate(self, result: np.ndarray, split: Split, reference: np.ndarray) -> Evaluation:
         """An undefined pair counts as the mean of the defined ones."""
         if METRICS[self.metric].diagonal is None:
             result /= self.unit**2
@@ -90,7 +88,7 @@ class AffinityTask:
         squares = (result - reference) ** 2
         np.fill_diagonal(squares, 0)
         row_errors = squares.sum(axis=1) / (len(result) - 1)
-        return Judgement(float(row_errors.mean()), row_errors, result)
+        return Evaluation(float(row_errors.mean()), row_errors, result)
 
 
 def resolve_methods(methods: Methods, task: Any) -> dict[str, Mapping[str, Any] | Method]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kernmend._api.affinity import EstimatorName, refuse_second_table
+from kernmend._api.affinity.api import EstimatorName, refuse_second_table
 from kernmend._api.neighbors.index import DistanceName
 from kernmend._api.neighbors.query import DEFAULT_K, Query
 from kernmend._api.neighbors.result import Neighbors

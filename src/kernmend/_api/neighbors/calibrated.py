@@ -1,11 +1,12 @@
 """A calibrated affinity, and new rows placed against it, as whole rows of closeness."""
 
 from copy import copy
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from kernmend._api.affinity import calibrated
+from kernmend._api.affinity.pairwise import calibrated_affinity
 from kernmend._api.repair import solver_settings
 from kernmend._core.matrices.base import SMALL_TILE, SMALLEST_TILE, bands
 from kernmend._core.memory import claim_memory
@@ -34,27 +35,29 @@ class CalibratedRows:
             memory_limit=resources.memory_limit,
             progress=resources.progress,
         )
-        self.result = calibrated(table, self._metric, settings)
+        self.result = calibrated_affinity(table, self._metric, settings)
         band_bytes = min(SMALL_TILE, self.n) * self.n * self.dtype.itemsize
         claim_memory(band_bytes, "A band of calibrated rows", "use estimator='model'")
         self._pairs = pairwise_estimate(table, self._metric, n_threads=settings.threads)
         self._n_fitted, self._diagonal = self.n, np.empty(0)
+        parts = bands(self.n, SMALLEST_TILE)
         if self._is_distance:
-            self._diagonal = np.concatenate(
-                [self._band(b).diagonal(b.start).copy() for b in self._bands()]
-            )
-        self._mean = float(self._band(self._bands()[0]).mean())
-        self._space: list[RowSpace] = []
+            self._diagonal = np.concatenate([self._band(b).diagonal(b.start).copy() for b in parts])
+        self._mean = float(self._band(parts[0]).mean())
+        self._n_threads = resources.n_threads
 
-    def joined(self, new_table: Table, n_threads: int) -> Self:
-        if not self._space:
-            factor = self.result.factor
-            # With a factor, only the matrix's type is read.
-            matrix = self.result.matrix if factor is None else np.empty(0, self.dtype)
-            with blas_threads(n_threads):
-                self._space.append(RowSpace.of(matrix, factor))
+    @cached_property
+    def _space(self) -> RowSpace:
+        factor = self.result.factor
+        # With a factor, only the matrix's type is read.
+        matrix = self.result.matrix if factor is None else np.empty(0, self.dtype)
+        with blas_threads(self._n_threads):
+            return RowSpace.of(matrix, factor)
+
+    def joined(self, new: Table) -> Self:
         joint = copy(self)
-        joint._pairs = self._pairs.joined(self._centring(new_table), n_threads)
+        joint._space = self._space  # found once, for all batches of new rows
+        joint._pairs = self._pairs.joined(self._centring(new))
         joint.n = joint._pairs.n
         return joint
 
@@ -68,14 +71,10 @@ class CalibratedRows:
         if self._is_distance:
             np.minimum(2 * out - np.add.outer(own, self._diagonal[columns]), 0, out=out)
 
-    def _bands(self) -> list[slice]:
-        return bands(self._n_fitted, SMALLEST_TILE)
-
     def _band(self, rows: slice) -> np.ndarray:
         return self.result.rows(rows.start, rows.stop)
 
     def _placed(self, rows: slice, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-        record, space = get_metric(self._metric), self._space[0]
         band = np.empty((rows.stop - rows.start, self._n_fitted), self.dtype)
         self._pairs.fill(rows, slice(self._n_fitted), band, n_threads)
         np.nan_to_num(band, copy=False, nan=self._mean)
@@ -84,5 +83,5 @@ class CalibratedRows:
         # Each row may be as long as its own cells say: place it at length 1, and scale it back.
         lengths = np.sqrt(own)[:, None]
         with blas_threads(n_threads):
-            band = space.place(band / np.where(lengths > 0, lengths, 1), 1.0) * lengths
-        return band.clip(*record.range), own
+            band = self._space.place(band / np.where(lengths > 0, lengths, 1), 1.0) * lengths
+        return band.clip(*get_metric(self._metric).range), own

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kernmend._api.affinity import ESTIMATORS
+from kernmend._api.affinity.modelled import MODEL_ESTIMATORS
 from kernmend._api.neighbors.calibrated import CalibratedRows
 from kernmend._api.neighbors.search import Search
 from kernmend._core.errors import DataWarning, warn
@@ -27,26 +28,11 @@ from kernmend._tables.table import Table
 
 DistanceName = Literal["euclidean", "cosine", "pearson", "spearman", "jaccard", "gower"]
 EUCLIDEAN = "euclidean"
+# The others are 1 less any affinity with a diagonal of 1 and no width to set.
+DISTANCES = EUCLIDEAN, *(name for name, m in METRICS.items() if m.diagonal == 1 and not m.has_gamma)
 
 # Values beyond this power of two, either way, are rescaled so that their squares keep their digits.
 _SAFE_EXPONENT = 24
-
-
-class DistanceNames:
-    """The choices of `metric`: 1 less any affinity with a diagonal of 1 and no width to set."""
-
-    def __iter__(self) -> Any:
-        affinities = (name for name, m in METRICS.items() if m.diagonal == 1 and not m.has_gamma)
-        return iter([EUCLIDEAN, *affinities])
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def __contains__(self, name: object) -> bool:
-        return name in list(iter(self))
-
-
-DISTANCES = DistanceNames()
 
 
 def affinity_behind(metric: str) -> tuple[str, Metric]:
@@ -67,14 +53,13 @@ class Index:
         self.distance, self.metric = distance, affinity_behind(distance)[0]
         self.estimator = check_choice("estimator", estimator, ESTIMATORS)
         self.choice: Choice | None = None
-        self._chosen, self.n = ESTIMATORS[estimator], fitted.typed.table.shape[0]
+        self.n = fitted.typed.table.shape[0]
         self._table = features(fitted.typed)
         check_values(self._table, self.metric)
         self.unit = _unit_of(self._table) if self._record.has_gamma else None
         if self.unit not in (None, 1):
-            self.features = replace(
-                features, scaling=features.scaling.times(self.unit, self._table)
-            )
+            scaling = features.scaling.times(self.unit, self._table)
+            self.features = replace(features, scaling=scaling)
             self._table = self.features(fitted.typed)
 
     @cached_property
@@ -84,14 +69,15 @@ class Index:
         coverage = Coverage.of(table)
         self._empty, self._isolated = coverage.empty_rows, isolated_rows(table)
         # Without holes all estimators agree, and a tree can search the model's form.
-        if self._chosen.method or (coverage.is_complete and gamma and not table.is_sparse):
+        is_plain = coverage.is_complete and gamma and not table.is_sparse
+        if self.estimator in MODEL_ESTIMATORS or is_plain:
             estimate = ModelEstimate(self.fitted, self.features, self.metric, gamma)
             warn_of_assumptions(estimate)
             self._empty = np.union1d(self._empty, estimate.source.undefined_rows)
             self.choice = estimate.choice
             self.estimator = str(self.choice or self.estimator)
             return estimate
-        if self._chosen.calibrates:
+        if self.estimator == "calibrated":
             rows = CalibratedRows(table, self.metric, self.resources)
             self._isolated = np.union1d(self._isolated, rows.result.no_evidence)
             return rows
@@ -115,10 +101,7 @@ class Index:
         new, beyond = self._within_range(new) if self._record.is_mixed else (new, None)
         check_values(table := self.features(new), self.metric)
         warn_of_empty_rows(table)
-        if isinstance(self.estimate, ModelEstimate):
-            joint = self.estimate.joined(new)
-        else:
-            joint = self.estimate.joined(table, self.resources.n_threads)
+        joint = self.estimate.joined(new if isinstance(self.estimate, ModelEstimate) else table)
         search = self._search(joint, range(self.n, joint.n), self.n, self._empty)
         return replace(search, beyond=beyond)
 
@@ -142,8 +125,8 @@ class Index:
         own = self.fitted.typed
         if own.table.is_sparse or new.table.is_sparse:
             return new, None
-        values, ends = new.table.values, (f.reduce(own.table.values) for f in (np.fmin, np.fmax))
-        low, high = ends
+        values = new.table.values
+        low, high = np.fmin.reduce(own.table.values), np.fmax.reduce(own.table.values)
         moved = np.where(own.are("category") | ~(low < high), values, values.clip(low, high))
         inside = replace(new, table=replace(new.table, values=moved.astype(values.dtype)))
         moves = np.abs(self.features(new).values - self.features(inside).values)

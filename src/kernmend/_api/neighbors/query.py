@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kernmend._api.affinity import ESTIMATORS, unfitted
+from kernmend._api.affinity import ESTIMATORS
+from kernmend._api.affinity.modelled import unfitted
 from kernmend._api.neighbors.index import Index, affinity_behind
 from kernmend._api.neighbors.result import Neighbors, warn_of_undefined
 from kernmend._api.neighbors.search import Search
@@ -15,7 +16,7 @@ from kernmend._core.options import check_choice, check_flag, check_integer
 from kernmend._core.progress import progress_bar
 from kernmend._core.resources import Resources
 from kernmend._search.ranking import BYTES_PER_NEIGHBOUR
-from kernmend._similarity.metrics import check_values
+from kernmend._similarity.metrics import Metric, check_values
 from kernmend._similarity.pairwise import stacked
 from kernmend._similarity.preparation import Features, compared, oriented, read
 from kernmend._tables import containers
@@ -53,30 +54,13 @@ class Query:
         if reference is None:
             fitted = unfitted(read(X, record, between=between, **options), estimator, resources)
             return cls(Index(*compared(fitted, record, between, standardize), metric, estimator))
-        if len(getattr(X, "shape", ())) == 1:
-            raise ValueError("X must be a 2-D table; for one row pass X[None] or X.to_frame().T")
-        known = read(reference, record, between=between, name="reference", **options)
-        new = read(_aligned(X, reference, between), record, known.columns, between, **options)
-        known, new = (oriented(each, record, between, standardize) for each in (known, new))
-        tables = known.table, new.table
-        if new.table.shape[1] != known.table.shape[1]:
-            raise ValueError(
-                f"X has {new.table.shape[1]:,} {'columns' if between == 'rows' else 'rows'}, "
-                f"but the reference has {known.table.shape[1]:,}"
-            )
-        if all(table.is_sparse for table in tables) and tables[0].implicit != tables[1].implicit:
-            raise ValueError("The absent cells of X and of the reference must mean the same")
-        dtype = np.result_type(*(table.values.dtype for table in tables))
-        known, new = (
-            replace(t, table=replace(t.table, values=t.table.values.astype(dtype, copy=False)))
-            for t in (known, new)
-        )
+        new, known = _read_alike(X, reference, record, between, standardize, options)
         for typed in (new, known):
             check_values(typed.table, name)
         # A reference could teach little about a longer table, or about a new column.
         is_joint, whole = new.table.shape[0] > known.table.shape[0] or between == "columns", known
         if is_joint:
-            values = stacked(known.table, new.table, slice(None), dtype).values
+            values = stacked(known.table, new.table).values
             labels = _joint_labels(known.table, new.table)
             whole = TypedTable(
                 replace(known.table, values=values, row_labels=labels), tuple(known.used)
@@ -116,11 +100,8 @@ class Query:
 
     def distances(self) -> Any:
         rows, others = self._tables
-        n, m, remedy = (
-            rows.shape[0],
-            others.shape[0],
-            "`neighbors` lists the nearest rows without it",
-        )
+        n, m = rows.shape[0], others.shape[0]
+        remedy = "`neighbors` lists the nearest rows without it"
         needed = n * m * (rows.values.dtype.itemsize + 1)
         claim_memory(needed, f"The {n:,} x {m:,} matrix of distances", remedy)
         search = self._search()
@@ -143,6 +124,32 @@ class Query:
         return self.index.for_new(self.new)
 
 
+def _read_alike(
+    X: Any, reference: Any, record: Metric, between: str, standardize: bool, options: dict[str, Any]
+) -> tuple[TypedTable, TypedTable]:
+    """Read a table and its reference, with the same features and the same type of float."""
+    if len(getattr(X, "shape", ())) == 1:
+        raise ValueError("X must be a 2-D table; for one row pass X[None] or X.to_frame().T")
+    known = read(reference, record, between=between, name="reference", **options)
+    like = known.columns if between == "rows" else None
+    new = read(_aligned(X, reference, between), record, like, between, **options)
+    known, new = (oriented(each, record, between, standardize) for each in (known, new))
+    tables = known.table, new.table
+    if new.table.shape[1] != known.table.shape[1]:
+        raise ValueError(
+            f"X has {new.table.shape[1]:,} {'columns' if between == 'rows' else 'rows'}, "
+            f"but the reference has {known.table.shape[1]:,}"
+        )
+    if all(table.is_sparse for table in tables) and tables[0].implicit != tables[1].implicit:
+        raise ValueError("The absent cells of X and of the reference must mean the same")
+    dtype = np.result_type(*(table.values.dtype for table in tables))
+    known, new = (
+        replace(t, table=replace(t.table, values=t.table.values.astype(dtype, copy=False)))
+        for t in (known, new)
+    )
+    return new, known
+
+
 def _joint_labels(reference: Table, rows: Table) -> list[Any]:
     """Let a warning name a row of the stacked tables as the user knows it."""
     first, second = (
@@ -162,15 +169,12 @@ def _aligned(X: Any, reference: Any, between: str) -> Any:
     if isinstance(X, LabelledSparse):
         names = list(_labels_of(X))
         names[axis] = names[axis][order]
-        return with_labels(
-            X[:, order] if axis else X[order], names[0], names[1], X.absent_is_missing
-        )
+        ordered = X[:, order] if axis else X[order]
+        return with_labels(ordered, names[0], names[1], X.absent_is_missing)
     return X.take(order, axis=axis) if containers.is_pandas(X) else X[:, order.tolist()]
 
 
 def _labels_of(X: Any) -> tuple[Any, Any]:
-    return (
-        (X.row_labels, X.column_labels)
-        if isinstance(X, LabelledSparse)
-        else containers.labels_of(X)
-    )
+    if isinstance(X, LabelledSparse):
+        return X.row_labels, X.column_labels
+    return containers.labels_of(X)

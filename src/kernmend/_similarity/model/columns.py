@@ -20,7 +20,7 @@ def suits_covariance(table: Table, metric: Metric) -> bool:
         return False
     counts = cells.observed_counts(table)
     is_small = not table.is_sparse or n * p <= _MOST_DENSE_CELLS
-    return bool(is_small and counts.min() < p and counts.max() > 1 and counts.any())
+    return bool(is_small and counts.min() < p and counts.max() > 1)
 
 
 def correlation_root(table: Table, metric: Metric, resources: Resources) -> np.ndarray:
@@ -30,6 +30,5 @@ def correlation_root(table: Table, metric: Metric, resources: Resources) -> np.n
     varies = np.fmin.reduce(values, axis=1) != np.fmax.reduce(values, axis=1)
     correlation = correlations(np.ascontiguousarray(values.T), resources)
     eigenvalues, vectors = np.linalg.eigh(correlation)
-    return (vectors * np.sqrt(np.maximum(eigenvalues, 0)) * varies[:, None]).astype(
-        table.values.dtype
-    )
+    root = vectors * np.sqrt(np.maximum(eigenvalues, 0)) * varies[:, None]
+    return root.astype(table.values.dtype)

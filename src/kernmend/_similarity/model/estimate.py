@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from kernmend._core.memory import claim_memory, require_memory
-from kernmend._core.progress import Progress, progress_bar
+from kernmend._core.progress import progress_bar
 from kernmend._core.threads import blas_threads
 from kernmend._models.expectation import expected_rows
 from kernmend._models.moments import Moments
@@ -26,7 +26,7 @@ from kernmend._similarity.model.vectors import Geometry, Vectors, VectorSource
 from kernmend._similarity.preparation import Features
 from kernmend._tables import cells
 from kernmend._tables.holdout import at_most_rows
-from kernmend._tables.kinds import TypedTable
+from kernmend._tables.kinds import Column, TypedTable
 from kernmend._tables.scaling import observed_means
 from kernmend._tables.table import Table
 
@@ -49,43 +49,59 @@ class ModelEstimate:
         self, fitted: FittedTable, features: Features, metric: str, gamma: float | None = None
     ) -> None:
         self.metric, self.gamma = metric, gamma
-        self._fitted, self._features, resources = fitted, features, fitted.resources
+        self._fitted, self._features, self._resources = fitted, features, fitted.resources
         self.table = table = features(fitted.typed)
-        self._is_auto, self._twins = not fitted.imputer.is_plain, None
+        self._is_auto = not fitted.imputer.is_plain
         self._binary = cells.first_non_binary(table) is None and not self.record.is_ranked
         self.layout = plan_layout(self._ranked if table.is_sparse else table)
         if self.layout.n_features == 0:
             raise ValueError("X has no observed cell, so there is nothing to fit a model to")
-        n, width, dtype = table.shape[0], len(self.layout.block), table.values.dtype
+        n, width = table.shape[0], len(self.layout.block)
         self._is_refined = n * max(width, len(fitted.typed.used)) <= _MOST_REFINED_CELLS
+        # The fit sets those that it uses.
         self._model_used: FittedTable | None = None
-        self._ratings, self._is_covariance = None, False
+        self._ratings: RatingsGeometry | None = None
+        self._twins: Twins | None = None
+        self._is_covariance = False
+        self.source = self._fit()
+
+    def _fit(self) -> VectorSource | MixedSource:
+        table, metric, gamma, resources = self.table, self.metric, self.gamma, self._resources
+        n, width, dtype = table.shape[0], len(self.layout.block), table.values.dtype
         if (observed := self._few_observed()) is not None:
             self._ratings, vectors = RatingsGeometry.fit(observed, metric, gamma, resources)
-            self.source: VectorSource | MixedSource = VectorSource(metric, dtype, vectors)
-            return
-        self._is_covariance = self._is_auto and suits_covariance(table, self.record)
-        if self._is_covariance:
-            root = correlation_root(table, self.record, resources)
+        elif self._is_auto and suits_covariance(table, self.record):
+            self._is_covariance, root = True, correlation_root(table, self.record, resources)
             vectors = Geometry("cosine", dtype, n, None).vectors(root, None, np.zeros(n))
-            self.source = VectorSource(metric, dtype, vectors)
-            return
-        needed = 2 * n * width * (8 if gamma else dtype.itemsize)
-        needed += _BATCH_BYTES_PER_CELL * min(n * width, _CELLS_PER_BATCH)
-        claim_memory(needed, "The model estimate", "pass fewer rows or columns")
-        if self.record.is_mixed:
-            self.source = self._mixed(None)
-            return
-        self._geometry = Geometry(metric, dtype, self.layout.n_features, self.layout.rest)
-        if gamma:  # From a point amid the rows, their distances lose few digits.
-            origin = observed_means(at_most_rows(self.layout.split(table, slice(4096))[0]))
-            self._geometry = replace(self._geometry, gamma=gamma, origin=origin)
-        vectors = self._vectors(None, self._ranked)
+        else:
+            needed = 2 * n * width * (8 if gamma else dtype.itemsize)
+            needed += _BATCH_BYTES_PER_CELL * min(n * width, _CELLS_PER_BATCH)
+            claim_memory(needed, "The model estimate", "pass fewer rows or columns")
+            if self.record.is_mixed:
+                return self._mixed(None)
+            vectors = self._with_twins(self._vectors(None, self._ranked))
+        return VectorSource(metric, dtype, vectors)
+
+    def _with_twins(self, vectors: Vectors) -> Vectors:
         if self._is_auto and self._model_used and self.layout.rest is None:
-            with progress_bar("near-duplicates", resources.progress) as progress:
-                found = Twins.find(vectors, table, self.layout, self.record, resources, progress)
-            self._twins, vectors = found
-        self.source = VectorSource(metric, dtype, vectors)
+            with progress_bar("near-duplicates", self._resources.progress) as progress:
+                self._twins, vectors = Twins.find(
+                    vectors,
+                    self.table,
+                    self.layout,
+                    self.record,
+                    self._resources.n_threads,
+                    progress,
+                )
+        return vectors
+
+    @cached_property
+    def _geometry(self) -> Geometry:
+        layout, origin = self.layout, np.zeros(())
+        if self.gamma:  # From a point amid the rows, their distances lose few digits.
+            origin = observed_means(at_most_rows(layout.split(self.table, slice(4096))[0]))
+        dtype = self.table.values.dtype
+        return Geometry(self.metric, dtype, layout.n_features, layout.rest, self.gamma, origin)
 
     @property
     def record(self) -> Metric:
@@ -121,22 +137,17 @@ class ModelEstimate:
         if self._ratings is None:
             added = self._vectors(new, ranked)
         else:
-            observed, n_threads = self.layout.observed(ranked), self._fitted.resources.n_threads
-            added = self._ratings.vectors(observed, n_threads)
+            added = self._ratings.vectors(self.layout.observed(ranked), self._resources.n_threads)
         if self._twins is not None:
-            return self._twins.joined(self.source, added, table, self._fitted.resources.n_threads)
+            return self._twins.joined(self.source, added, table, self._resources.n_threads)
         return replace(self.source, vectors=Vectors.stack([self.source.vectors, added]))
 
     def _few_observed(self) -> sparse.csr_array | None:
         """Return the observed cells, if they call for the ratings model."""
         table, most = self.table, MOST_OBSERVED * self.table.shape[0] * len(self.layout.block)
-        if (
-            self.record.is_mixed
-            or not self._fitted.sees_only_numbers
-            or cells.absent_is_zero(table)
-        ):
+        if self.record.is_mixed or not self._fitted.sees_only_numbers:
             return None
-        if cells.observed_counts(table).sum() > most:
+        if cells.absent_is_zero(table) or cells.observed_counts(table).sum() > most:
             return None
         observed = self.layout.observed(self._ranked)
         return observed if suits_ratings(observed, table.is_sparse) else None
@@ -152,19 +163,20 @@ class ModelEstimate:
         return self.table.is_sparse or len(self.layout.dropped) > 0 or is_rescaled
 
     @cached_property
-    def _has_view(self) -> bool:
+    def _is_derived(self) -> bool:
         """Whether the cells that are modelled differ from the table's own."""
         if self._models_features or self.record.is_ranked:
             return True
         return self.record.is_scale_free and not self._binary and self._fitted.sees_only_numbers
 
     @cached_property
-    def _view(self) -> tuple[FittedTable, RowSizes | None]:
+    def _derived(self) -> tuple[FittedTable, RowSizes | None]:
+        """The model of those cells, and of the sizes that were taken out of their rows."""
         block, sizes = self.layout.split(self._ranked, slice(None))[0], None
         claim_memory(2 * block.nbytes, "The model estimate", "pass fewer rows or columns")
         if self.record.is_scale_free and not self._binary:
             with blas_threads(1):
-                sizes = fit_row_sizes(block, self.record.is_centred, self._fitted.resources)
+                sizes = fit_row_sizes(block, self.record.is_centred, self._resources)
             block = sized(block, sizes)
         return self._fitted.derived(Table(block)), sizes
 
@@ -172,11 +184,11 @@ class ModelEstimate:
         self, new: TypedTable | None, block: np.ndarray, rows: slice
     ) -> tuple[Moments, np.ndarray | float]:
         """Return the moments of the block of some rows. Deviations are in units of the second."""
-        if not self._has_view:
+        if not self._is_derived:
             model = self._model_used = self._fitted
             mean, std, _ = expected_rows(model, new, rows, is_refined=self._is_refined)
             return self._features.moments(block, Moments(mean, std)), 1.0
-        model, sizes = self._view
+        model, sizes = self._derived
         self._model_used = model
         levels, scales = (0.0, np.ones((1, 1))) if sizes is None else sizes.of(block)
         if new is not None:
@@ -188,20 +200,15 @@ class ModelEstimate:
     def _vectors(self, new: TypedTable | None, table: Table) -> Vectors:
         batches = cells.row_chunks(table.shape[0], len(self.layout.block), budget=_CELLS_PER_BATCH)
         # New rows of a group inform each other, so they stay together.
-        batches = batches if new is None or self._has_view else [slice(None)]
+        batches = batches if new is None or self._is_derived else [slice(None)]
         parts = [self._vectors_of(new, table, batches[0])]  # this fits, with bars of its own
-        with progress_bar("rows", self._fitted.resources.progress and len(batches) > 1) as progress:
-            parts += [self._vectors_of(new, table, r, progress, len(batches)) for r in batches[1:]]
+        with progress_bar("rows", self._resources.progress and len(batches) > 1) as progress:
+            for rows in batches[1:]:
+                parts.append(self._vectors_of(new, table, rows))
+                progress.advance(1 / (len(batches) - 1))
         return Vectors.stack(parts)
 
-    def _vectors_of(
-        self,
-        new: TypedTable | None,
-        table: Table,
-        rows: slice,
-        progress: Progress | None = None,
-        n_batches: int = 1,
-    ) -> Vectors:
+    def _vectors_of(self, new: TypedTable | None, table: Table, rows: slice) -> Vectors:
         block, outside = self.layout.split(table, rows)
         stored, spread = None, np.zeros(len(block))
         if (holes := np.isnan(block)).any():
@@ -212,8 +219,6 @@ class ModelEstimate:
         if self.layout.rest is not None:
             stored, spread_outside = self.layout.rest.complete(outside, block)
             spread = np.hypot(spread, spread_outside)
-        if progress is not None:
-            progress.advance(1 / (n_batches - 1))
         with np.errstate(over="ignore", under="ignore"):
             return self._geometry.vectors(block, stored, spread)
 
@@ -221,8 +226,8 @@ class ModelEstimate:
         """Return the size of each row's private coordinate."""
         unit = np.maximum(std.max(axis=1), np.finfo(std.dtype).tiny)
         variances, record = np.square(std / unit[:, None]), self.record
-        model = self._view[0] if self._has_view else self._fitted
-        if self._has_view and (sizes := self._view[1]) is not None and not sizes.is_binary:
+        model = self._derived[0] if self._is_derived else self._fitted
+        if self._is_derived and (sizes := self._derived[1]) is not None and not sizes.is_binary:
             variances *= _shares_across(filled, record.is_centred)
         total, unit = variances.sum(axis=1, dtype=float), unit.astype(float)
         freedom = total**2 / np.maximum(np.einsum("ij,ij->i", variances, variances), 1e-30)
@@ -240,16 +245,18 @@ class ModelEstimate:
         return unit * np.sqrt(total)
 
     def _mixed(self, new: TypedTable | None) -> MixedSource:
-        fitted, features, kept = self._fitted, self._features, self.layout.block
+        fitted, features = self._fitted, self._features
         if self._models_features:
             n_cells = (new or fitted.typed).table.shape[0] * self.table.shape[1]
             what, remedy = f"Gower's metric on {n_cells:,} cells", "choose another metric"
             require_memory(_DENSE_BYTES_PER_CELL * n_cells, None, what, remedy)
             kept = np.flatnonzero(~np.isnan(cells.dense_rows(self.table, slice(None))).all(axis=0))
+            # The columns of a sparse table may come without a description.
+            kinds = features.among(fitted.typed.used) or [Column()] * self.table.shape[1]
 
             def narrowed(typed: TypedTable) -> TypedTable:
                 values = cells.dense_rows(features(typed), slice(None))[:, kept]
-                return TypedTable(Table(values), tuple(self._fitted.typed.used[j] for j in kept))
+                return TypedTable(Table(values), tuple(kinds[j] for j in kept))
 
             if self._model_used is None:
                 self._model_used = FittedTable(

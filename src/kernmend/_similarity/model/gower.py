@@ -18,7 +18,7 @@ from kernmend._models.expectation import expected_rows
 from kernmend._models.fills import implied_cells
 from kernmend._models.moments import Moments
 from kernmend._models.table import FittedTable
-from kernmend._similarity.gower import gower_kernel
+from kernmend._similarity.direct_kernel import gower_kernel
 from kernmend._similarity.metrics import get_metric
 from kernmend._similarity.preparation import Features
 from kernmend._similarity.rule import Rule

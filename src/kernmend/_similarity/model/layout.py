@@ -126,9 +126,8 @@ def plan_layout(table: Table) -> Layout:
         rest = Rest(used[in_rest], means, deviations, int(width))
         if not seen[in_rest[places]].all():
             filled = values.data.astype(float)
-            filled[~seen] = (np.bincount(places, np.nan_to_num(filled)) / observed.clip(1))[
-                places[~seen]
-            ]
+            averages = np.bincount(places, np.nan_to_num(filled)) / observed.clip(1)
+            filled[~seen] = averages[places[~seen]]
             axes = _leading_axes(sparse.csr_array((filled, places, values.indptr), (n, len(used))))
             rest = replace(rest, axes=np.vstack([axes[in_rest], axes[in_block]]))
     return Layout(d, used[in_block], used[observed == 0], table.implicit, rest)

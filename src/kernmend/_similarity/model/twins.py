@@ -13,7 +13,6 @@ from scipy.sparse.csgraph import connected_components
 from kernmend._core.linalg import team_matmul
 from kernmend._core.memory import require_memory
 from kernmend._core.progress import Progress
-from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads, outer_team
 from kernmend._search.neighbours import nearest, random_trees
 from kernmend._search.ranking import most_similar
@@ -129,7 +128,7 @@ class Twins:
         table: Table,
         layout: Layout,
         metric: Metric,
-        resources: Resources,
+        n_threads: int,
         progress: Progress,
     ) -> tuple["Twins | None", Vectors]:
         """Also return the vectors, in which twins now inform each other."""
@@ -139,7 +138,7 @@ class Twins:
         is_continuous = _is_continuous(layout.split(table, slice(_SORTED_CELLS))[0])
         test, found = TwinTest.of(vectors.dense, holes, is_continuous), np.empty((0, 2), np.intp)
         if n > 1:
-            near = candidates(vectors, n, resources.n_threads, progress.part(0.85))
+            near = candidates(vectors, n, n_threads, progress.part(0.85))
             pairs = test.confirmed(vectors, holes, *near)
             found = np.column_stack([pairs.left, pairs.right])
         if len(found):

@@ -1,20 +1,15 @@
-"""From a table with holes to an affinity matrix."""
+"""The entry point: `affinity`, and the estimator that its options call for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from kernmend._api.affinity.modelled import MODEL_ESTIMATORS, modelled_affinity, unfitted
+from kernmend._api.affinity.pairwise import calibrated_affinity, pairwise_affinity
 from kernmend._api.repair import solver_settings
 from kernmend._core.errors import DataWarning, warn
-from kernmend._core.matrices.base import SMALL_TILE, TILE, SymmetricMatrix
-from kernmend._core.matrices.computed import ComputedMatrix
-from kernmend._core.matrices.dense import DenseMatrix
-from kernmend._core.matrices.survey import Survey, survey
-from kernmend._core.memory import claim_memory, within_memory_limit
+from kernmend._core.memory import within_memory_limit
 from kernmend._core.options import RandomState, check_choice
 from kernmend._core.progress import Callback
 from kernmend._core.resources import Resources
@@ -28,50 +23,16 @@ from kernmend._core.types import (
     MemoryLimit,
     TableLike,
 )
-from kernmend._models.imputation.registry import LATENT
-from kernmend._models.options import FitOptions
-from kernmend._models.table import FittedTable
-from kernmend._repair.pipeline import Calibration
 from kernmend._repair.results.affinity import Affinity
-from kernmend._repair.solving import storage
-from kernmend._repair.solving.settings import SolverSettings
 from kernmend._repair.solving.solvers import Method
-from kernmend._repair.statement.constraints import Constraints
-from kernmend._repair.statement.estimate import DataOrigin, Estimate, array_digest
-from kernmend._repair.statement.problem import warn_of_unknown
-from kernmend._search.ranking import blank_rows
-from kernmend._similarity import METRICS, metric_range, pair_bounds, pairwise_estimate
+from kernmend._similarity import METRICS
 from kernmend._similarity.metrics import MetricName
-from kernmend._similarity.model.caveats import warn_of_assumptions
-from kernmend._similarity.model.estimate import ModelEstimate
-from kernmend._similarity.pairwise import checked_gamma
 from kernmend._similarity.preparation import Features, as_prepared, compared, read
-from kernmend._tables.cells import row_peaks, table_bytes
-from kernmend._tables.coverage import Coverage
-from kernmend._tables.kinds import TypedTable
-from kernmend._tables.overlap import isolated_rows
 from kernmend._tables.table import Table
 
-EstimatorName = Literal["calibrated", "pairwise", "model", "auto"]
+EstimatorName = Literal["pairwise", "calibrated", "model", "auto"]
+ESTIMATORS = get_args(EstimatorName)
 BoundsLike = Literal["range", "tight"] | tuple[Entrywise | None, Entrywise | None]
-_DEFAULT_TOL = 1e-4
-_SCAN_COPIES = 2.5
-
-
-@dataclass(frozen=True)
-class Estimator:
-    """A way to deal with holes: `method` fills the cells, or else pairs use their shared cells."""
-
-    method: str | None = None
-    calibrates: bool = False
-
-
-ESTIMATORS = {
-    "pairwise": Estimator(),
-    "calibrated": Estimator(calibrates=True),
-    "model": Estimator(LATENT),
-    "auto": Estimator("auto"),
-}
 
 
 @within_memory_limit
@@ -250,16 +211,15 @@ def affinity(
     if value_range is not None and not (isinstance(bounds, str) and bounds == "tight"):
         warn("value_range has no effect: it needs bounds='tight'", DataWarning)
     resources = Resources.of(random_state, n_threads, memory_limit, progress)
-    reading = {"dtype": dtype, "implicit": implicit, "check_input": check_input}
-    typed = (
-        as_prepared(X, record)
-        if isinstance(X, Table)
-        else read(X, record, None, between, **reading)
-    )
-    fitted, features = unfitted(typed, chosen, resources), Features()
-    if not isinstance(X, Table):  # else prepared by another part of the package
+    if isinstance(X, Table):  # prepared by another part of the package
+        fitted, features = unfitted(as_prepared(X, record), chosen, resources), Features()
+    else:
+        typed = read(
+            X, record, None, between, dtype=dtype, implicit=implicit, check_input=check_input
+        )
+        fitted = unfitted(typed, chosen, resources)
         fitted, features = compared(fitted, record, between, standardize, checks_units=False)
-    if ESTIMATORS[chosen].method:
+    if chosen in MODEL_ESTIMATORS:
         return modelled_affinity(fitted, features, metric, gamma)
     settings = solver_settings(
         **steering,
@@ -271,8 +231,10 @@ def affinity(
     )
     table = features(fitted.typed)
     if chosen == "pairwise":
-        return _uncalibrated(_estimate(table, metric, gamma, min_overlap, settings), settings)
-    return calibrated(table, metric, settings, gamma, min_overlap, bounds, value_range, constraints)
+        return pairwise_affinity(table, metric, settings, gamma, min_overlap)
+    return calibrated_affinity(
+        table, metric, settings, gamma, min_overlap, bounds, value_range, constraints
+    )
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -303,64 +265,6 @@ def chosen_estimator(name: str, demands: list[str], steering: list[str], min_ove
     return name
 
 
-def unfitted(typed: TypedTable, estimator: str, resources: Resources) -> FittedTable:
-    """Return the model that an estimator would use. One that compares pairs fits none of it."""
-    return FittedTable(typed, FitOptions(method=ESTIMATORS[estimator].method or LATENT), resources)
-
-
-def modelled_affinity(
-    fitted: FittedTable, features: Features, metric: str, gamma: float | None
-) -> Affinity:
-    table, n_threads = features(fitted.typed), fitted.resources.n_threads
-    estimate = ModelEstimate(
-        fitted, features, metric, checked_gamma(table, metric, gamma, n_threads)
-    )
-    source, n_undefined, choice = estimate.source, warn_of_assumptions(estimate), estimate.choice
-    claim_memory(table_bytes(table), "A copy of X", "pass fewer rows or columns")
-    kept = replace(table, values=table.values.copy())  # The caller may change theirs.
-    peak = 1.0 if METRICS[metric].diagonal else float(row_peaks(table).max())
-    return Affinity(
-        ComputedMatrix(source, n_threads, tile_size=TILE // 2),
-        method=str(choice or LATENT),
-        labels=table.row_labels,
-        container=table.container,
-        factor=source.factor,
-        extra_diagonal=source.extra_diagonal,
-        gamma=estimate.gamma,
-        n_undefined=n_undefined,
-        is_psd=True,
-        no_evidence=np.union1d(isolated_rows(table), source.undefined_rows),
-        choice=choice,
-        start=partial(pairwise_estimate, kept, metric, gamma=estimate.gamma, n_threads=n_threads),
-        unit=peak * peak or 1.0,
-    )
-
-
-def calibrated(
-    table: Table,
-    metric: str,
-    settings: SolverSettings,
-    gamma: float | None = None,
-    min_overlap: int = 1,
-    bounds: Any = "range",
-    value_range: tuple[float, float] | None = None,
-    given: dict[str, Any] | None = None,
-) -> Affinity:
-    """Calibrate the pairwise estimate of a prepared table. `given` are further constraints."""
-    is_plain = set(given or ()) <= {"unknown"} and isinstance(bounds, str)
-    estimate = _estimate(table, metric, gamma, min_overlap, settings, is_plain)
-    if isinstance(bounds, str) and bounds == "tight":
-        bounds = pair_bounds(
-            table,
-            metric,
-            gamma=estimate.origin.gamma if estimate.origin else None,
-            value_range=value_range,
-            n_threads=settings.threads,
-            memory_limit=settings.limit,
-        )
-    return Calibration(estimate, _constraints(metric, bounds, given or {}), settings).result()
-
-
 def refuse_second_table(argument: Any, function: str) -> None:
     """Catch the call f(X, Y), which scikit-learn's functions of pairs take."""
     if isinstance(argument, list) or len(getattr(argument, "shape", ())) == 2:
@@ -369,78 +273,3 @@ def refuse_second_table(argument: Any, function: str) -> None:
             f"km.{function}(X, reference=Y), or for affinities "
             "kernmend.sklearn.AffinityKernel().fit(Y).transform(X)"
         )
-
-
-def _estimate(
-    table: Table,
-    metric: str,
-    gamma: float | None,
-    min_overlap: int,
-    settings: SolverSettings,
-    is_plain: bool = True,
-) -> Estimate:
-    source = pairwise_estimate(
-        table, metric, gamma=gamma, min_overlap=min_overlap, n_threads=settings.threads
-    )
-    coverage = Coverage.of(table)
-    origin = DataOrigin(
-        partial(_caveat, table, coverage),
-        _DEFAULT_TOL,
-        is_unit_scale=METRICS[metric].diagonal is not None,
-        is_valid_if_known=coverage.is_complete and is_plain,
-        gamma=source.gamma,
-    )
-    digest = partial(_digest, table, metric, source.gamma, min_overlap)
-    return Estimate(source, digest, table.row_labels, table.container, origin=origin)
-
-
-def _constraints(metric: str, bounds: Any, given: dict[str, Any]) -> Constraints:
-    # The inner product's diagonal is only an estimate for an incomplete row.
-    options: dict[str, Any] = {"diagonal": METRICS[metric].diagonal and "keep", **given}
-    own = (None, None) if isinstance(bounds, str) else bounds
-    for name, bound, widest in zip(("lower", "upper"), own, metric_range(metric), strict=True):
-        if bound is not None and name in given:
-            raise ValueError(f"give either bounds or {name}, not both")
-        options.setdefault(name, widest if bound is None else bound)
-    return Constraints(**options)
-
-
-def _uncalibrated(estimate: Estimate, settings: SolverSettings) -> Affinity:
-    source = estimate.source
-    matrix: SymmetricMatrix = ComputedMatrix(source, settings.threads, tile_size=SMALL_TILE)
-    # The scan of a dense matrix takes copies of its tiles.
-    needed = (source.n**2 + _SCAN_COPIES * min(source.n, TILE) ** 2) * source.dtype.itemsize
-    if needed + source.nbytes <= storage.memory_limit_of(settings, source.n):
-        matrix = DenseMatrix(ComputedMatrix(source, settings.threads).to_dense(), settings.threads)
-    found = survey(matrix)
-    warn_of_unknown(estimate, found, "left as NaN")
-    return Affinity(
-        matrix,
-        method="pairwise",
-        labels=estimate.labels,
-        container=estimate.container,
-        gamma=estimate.origin.gamma if estimate.origin else None,
-        n_undefined=found.n_unknown_pairs,
-        gain=0.0,
-        gain_certified=True,
-        is_psd=False if found.n_unknown else None,
-        start=source,
-        no_evidence=blank_rows(found),
-    )
-
-
-def _digest(table: Table, *options: Any) -> str:
-    values = table.values
-    arrays = (values.data, values.indices, values.indptr) if table.is_sparse else (values,)
-    return repr((array_digest(*arrays), table.shape, table.implicit, options))
-
-
-def _caveat(table: Table, coverage: Coverage, estimate: Estimate, found: Survey) -> str:
-    """Name the rows and columns that have nothing observed, or no defined pair."""
-    n = table.shape[0]
-    cut_off = np.setdiff1d(np.flatnonzero(found.unknown_per_row == n - 1), coverage.empty_rows)
-    sentences = [coverage.describe(table)]
-    if n > 2 and cut_off.size:
-        names = ", ".join(table.name_row(i) for i in cut_off[:5])
-        sentences.append(f"No pair is defined for {names}{', ...' if cut_off.size > 5 else ''}.")
-    return " ".join(filter(None, sentences))
