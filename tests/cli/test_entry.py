@@ -70,12 +70,12 @@ def test_interrupt(run, table, monkeypatch):
     [
         (
             [km.affinity, km.calibrate],
-            flags.ESTIMATE | flags.SOLVER | flags.shared("standardize"),
+            flags.AFFINITY,
             "scheduler neighbors plot",
         ),
         (
             [km.calibrate],
-            flags.BOX | flags.SOLVER,
+            flags.CALIBRATE,
             "scheduler neighbors plot covariance distances result",
         ),
         ([km.impute], flags.IMPUTE, "draws fill full_precision missing_is model result"),

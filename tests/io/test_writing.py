@@ -1,5 +1,8 @@
 """Written files read back exactly, and a failure leaves the old file whole."""
 
+import io
+import os
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -22,7 +25,7 @@ def small_panels(monkeypatch):
 
 def matrix_of(values, labels):
     column = labels and TextColumn("id", 0, pd.Series(labels))
-    return matrix_output(len(values), lambda start, stop: values[start:stop], column)
+    return matrix_output(values, column, column)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -70,8 +73,9 @@ def test_libsvm_round_trip(saved, tmp_path):
 
 def test_edge_list(capsys):
     ends = np.array([0, 1]), np.array([1, 0]), np.array([0.5, 0.25])
-    write(edges_output(*ends, "affinity", None))
-    write(edges_output(*ends, "affinity", TextColumn("", 0, pd.Series(["a", "b"]))))
+    write(edges_output(*ends, "affinity", None, None))
+    labels = TextColumn("", 0, pd.Series(["a", "b"]))
+    write(edges_output(*ends, "affinity", labels, labels))
     header = "source,target,affinity\n"
     assert capsys.readouterr().out == f"{header}0,1,0.5\n1,0,0.25\n{header}a,b,0.5\nb,a,0.25\n"
 
@@ -93,3 +97,12 @@ def test_failure_leaves_the_old_file_whole(saved, tmp_path, suffix):
 def test_unknown_format_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"end its name in \.csv"):
         write(columns_output(None, [np.eye(2)]), tmp_path / "a.xls")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_npy_goes_into_a_named_pipe(tmp_path):
+    values = np.arange(36.0).reshape(6, 6)
+    os.mkfifo(path := tmp_path / "a.npy")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        write(matrix_output(values, None, None), path)
+        assert_array_equal(np.load(io.BytesIO(pipe.read())), values)

@@ -4,6 +4,9 @@ import re
 import sys
 from collections.abc import Collection
 from contextlib import ExitStack
+from typing import Any
+
+from kernmend._core.wording import counted
 
 _KEYWORD = re.compile(r"""`?\b([a-z_]+)=(?:'([\w.]+)'|"([\w.]+)"|([\w.+-]*\w))`?""")
 
@@ -56,3 +59,9 @@ class Console:
     def _write(message: str) -> None:
         if sys.stderr is not None:  # or print would mix the message into the result
             print(re.sub(r"\s*[\r\n]\s*", " ", message), file=sys.stderr, flush=True)
+
+
+def convergence(result: Any) -> str:
+    """Say how a solver ended."""
+    ending = "converged in" if result.converged else "NOT converged after"
+    return f"{ending} {counted(result.n_iter, 'iteration')}"

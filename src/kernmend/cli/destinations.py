@@ -13,9 +13,9 @@ from kernmend._core.errors import import_optional
 _PANEL_INCHES = (6.0, 4.2)
 
 
-def check_destination(path: str | None) -> None:
+def check_destination(path: str) -> None:
     """Refuse a path that cannot be written."""
-    if path is None or path == "-":
+    if path == "-":
         return
     target = Path(path)
     if target.is_dir():

@@ -9,6 +9,7 @@ import json
 from typing import Any
 
 from kernmend._api.affinity import ESTIMATORS
+from kernmend._api.neighbors.index import DISTANCES as DISTANCE_NAMES
 from kernmend._models.imputation.registry import IMPUTERS
 from kernmend._repair.solving.solvers import method_names
 from kernmend._similarity import METRICS
@@ -140,18 +141,32 @@ def shared(wanted: str) -> Flags:
     return {name: SHARED[name] for name in wanted.split()}
 
 
-ESTIMATOR_HELP = (
+_ESTIMATOR_HELP = (
     "auto: what a model of the table expects; calibrated: no model, and never further from the "
     "truth than pairwise, which uses the shared cells alone"
 )
 
 ESTIMATE: Flags = {
     **shared("metric between implicit gamma"),
-    "estimator": {"choices": ESTIMATORS, "help": ESTIMATOR_HELP},
+    "estimator": {"choices": ESTIMATORS, "help": _ESTIMATOR_HELP},
     "bounds": _value(number_or_word, "B", "range (default), tight, or LOWER UPPER", nargs="+"),
     "value_range": _value(float, ("LOW", "HIGH"), "what a missing cell can be", nargs=2),
     "min_overlap": _value(int, "N", "fewer shared features leave a pair undefined"),
     "dtype": {"choices": ["float32", "float64"], "help": "precision of the computation"},
+}
+
+DISTANCES: Flags = {
+    "metric": {"choices": DISTANCE_NAMES, "help": "the distance of two rows"},
+    "reference": _value(str, "FILE", "compare with the rows of this table instead"),
+    "estimator": {"choices": ESTIMATORS, "help": "how to deal with holes"},
+    **shared("between standardize implicit random_state n_threads memory_limit progress"),
+}
+
+NEIGHBORS: Flags = {
+    "k": _value(int, "K", "neighbours of each row"),
+    "exact": _switch("compare all pairs, however long the table"),
+    **shared("model"),
+    **DISTANCES,
 }
 
 BOX: Flags = {
@@ -181,9 +196,12 @@ SOLVER: Flags = {
     **shared("progress neighbors plot"),
 }
 
+AFFINITY: Flags = ESTIMATE | shared("standardize") | SOLVER
+CALIBRATE: Flags = BOX | SOLVER
+
 SHRINK: Flags = {
     "target": _value(str, "FILE", "the matrix to move towards (default: the diagonal)"),
-    **{name: (BOX | SOLVER)[name] for name in ("fixed", "min_eigenvalue", "symmetrize")},
+    **{name: CALIBRATE[name] for name in ("fixed", "min_eigenvalue", "symmetrize")},
     **shared("n_threads memory_limit"),
 }
 
@@ -233,7 +251,7 @@ MULTISCALE: Flags = {
 CLUSTER: Flags = {
     "n_clusters": _value(int, "K", "how many clusters to find (default: as many as stand apart)"),
     "missing_is": IMPUTE["missing_is"],
-    "method": {"choices": IMPUTERS, "help": "the imputer"},
+    "method": IMPUTE["method"],
     "use_text": _switch("let the columns of categories and dates count too"),
     **shared("between standardize implicit random_state n_threads memory_limit progress plot"),
 }

@@ -28,7 +28,7 @@ class Framing:
     blanks: tuple[str, ...] = ()
 
     def frame(self, table: Dataset, rows: Any = None) -> pd.DataFrame:
-        """`rows` say where those of a long file stand in it."""
+        """`rows` say where those of a large file stand in it."""
         types = dict.fromkeys(self.types, ColumnType("real")) if self._is_plain else self.types
         frame = pd.DataFrame(table.frame_as(types), copy=False)
         if rows is not None and table.id_column is None:
@@ -155,7 +155,7 @@ def _text_like(column: Column, held: ColumnType, cells: TextColumn, table: Datas
     if column.kind != "time":
         levels = {str(level).lower() for level in column.levels}
         return ColumnType("category", tuple(word for word in words if word not in levels))
-    seen = without_holes(pd.Series(cells.text(), dtype="string"), words).dropna()
+    seen = without_holes(cells.strings(), words).dropna()
     stated, first = table.hints.date_format, seen.iloc[0] if len(seen) else ""
     number = int(first) if first.isdecimal() else 0
     form = stated or next(

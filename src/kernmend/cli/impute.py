@@ -14,16 +14,17 @@ import pandas as pd
 
 import kernmend as km
 from kernmend._core.progress import progress_bar
-from kernmend._core.wording import counted, listing, quote
+from kernmend._core.wording import counted, flag, listing, quote
 from kernmend.cli.console import Console
 from kernmend.cli.draws import expect_draws, long_output
 from kernmend.cli.framing import find_label
 from kernmend.cli.job import Job
-from kernmend.cli.long_tables import Fill, LongTable
+from kernmend.cli.large_tables import Fill, LargeTable
 from kernmend.cli.models import describe, fit_model, fit_options, load_model, read_like, read_to_fit
 from kernmend.io import Dataset
 from kernmend.io.filling import Filling
 from kernmend.io.output import Output, columns_output
+from kernmend.io.reading import naming_file
 from kernmend.io.writing import takes_blocks
 
 _OF_OTHER_METHODS = ("method", "standardize", "n_neighbors", "row_graph", "column_graph")
@@ -37,34 +38,28 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
     wanted = arguments.pop("fill", None)
     if (n_draws := arguments.pop("draws", None)) is not None:
         _check_draws(n_draws, wants_std, arguments)
-    source, job = arguments["file"], Job(arguments, console, fills=not wants_std)
+    job = Job(arguments, console, fills=not wants_std)
     if n_draws:
-        job.protect(source or "-")
+        job.protect(job.file)
     options, is_new = job.options, "model" in job.options
-    is_exact, may_sample = options.get("full_precision", False), takes_blocks(job.format)
-    may_sample &= not n_draws
+    is_exact = options.get("full_precision", False)
     if options.get("method") == "auto":
         del options["method"]
     is_modelled = options.keys().isdisjoint(_OF_OTHER_METHODS)
-    if is_new:
-        model = load_model(job, allowed=["full_precision", "implicit"])
-        table, framing = read_like(job, model, may_sample)
-    else:
-        model, (table, framing) = None, read_to_fit(job, may_sample and is_modelled)
+    model = load_model(job, allowed=["full_precision", "implicit"]) if is_new else None
+    may_sample = is_modelled and takes_blocks(job.format) and not n_draws
+    given = read_to_fit(job, may_sample) if model is None else read_like(job, model, may_sample)
+    table, framing, frame, large = given.table, given.framing, given.frame, given.large
     job.expect_table(table)
     if n_draws:
         expect_draws(job, table, n_draws)
-    frame, width = framing.frame(table, job.sampled_rows), len(framing.types)
-    long = LongTable(job.long_file, table, framing) if job.long_file else None
     asked = {"columns": _chosen(wanted, frame, model), "return_std": wants_std}
     if model is None and is_modelled:
-        model = fit_model(job, table, framing, frame, long)
-    options = (
-        fit_options(job, table, framing, frame) if model is None else vars(model._fitted.options)
-    )
+        model = fit_model(job, given)
+    options = fit_options(job, given) if model is None else vars(model._fitted.options)
 
     decimals = None if is_exact else _decimals_of_bounds(options)
-    tally = _Tally(list(framing.types))
+    tally, width = _Tally(list(framing.types)), len(framing.types)
     if n_draws and model:
         draws = model.multiple_impute(n_draws, frame if is_new else None, columns=asked["columns"])
         job.write(long_output(table, framing.types, frame, draws, decimals))
@@ -77,12 +72,12 @@ def impute(arguments: dict[str, Any], console: Console) -> None:
         if model is None:
             result = km.impute(framing.to_fit(rows, job.reading.check_input), **asked, **options)
         else:
-            result = model.impute(rows if is_new or long else None, **asked)
+            result = model.impute(rows if is_new or large else None, **asked)
         return (result[1] if wants_std else result).iloc[:, :width]
 
     blocks: Iterable[Block]
-    if long and model:
-        blocks = _filled_blocks(job, long, model, fill)
+    if large and model:
+        blocks = _filled_blocks(job, large, model, fill)
         console.cleanup.enter_context(closing(blocks))
     else:
         blocks = [(table, frame, fill(frame))]
@@ -102,13 +97,13 @@ def _check_draws(n_draws: int, wants_std: bool, arguments: dict[str, Any]) -> No
         raise ValueError("--draws needs at least 1; 20 suits most analyses")
     others = [name for name in _OF_OTHER_METHODS if arguments.get(name, "auto") != "auto"]
     if others := others + ["result std"] * wants_std:
-        raise ValueError(f"--{others[0].replace('_', '-')} does not go with --draws")
+        raise ValueError(f"{flag(others[0])} does not go with --draws")
 
 
 def _filled_blocks(
-    job: Job, long: LongTable, model: km.TableModel, fill: Fill
+    job: Job, large: LargeTable, model: km.TableModel, fill: Fill
 ) -> Generator[Block, None, None]:
-    """Fill a long file under one progress bar, and give each kind of warning once."""
+    """Fill a large file under one progress bar, and give each kind of warning once."""
     job.show_progress()
     model._fitted.resources, kinds = model._fitted.resources.quiet(), set()
 
@@ -119,11 +114,11 @@ def _filled_blocks(
             if (kind := re.sub(r"[\d,]|s\b", "", str(warning.message))[:20]) not in kinds:
                 kinds.add(kind)
                 warnings.warn(f"In one block of rows: {warning.message}", warning.category, 1)
-        progress.advance(len(rows) / long.file.n_rows)
+        progress.advance(len(rows) / large.file.n_rows)
         return filled
 
-    with progress_bar("filling", job.options["progress"]) as progress, job.naming_file():
-        yield from long.filled(model, fill_block, job.scratch_folder)
+    with progress_bar("filling", job.options["progress"]) as progress, naming_file(job.file):
+        yield from large.filled(model, fill_block, job.scratch_folder)
 
 
 def _write(job: Job, table: Dataset, outputs: Iterator[Output]) -> None:

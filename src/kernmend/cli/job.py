@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from kernmend._core.atomic import scratch_folder
-from kernmend._core.wording import listing, quote
+from kernmend._core.wording import flag, listing, quote
 from kernmend._models.sampling import sampled_rows
 from kernmend._tables.kinds import as_typed_table
 from kernmend._tables.table import as_table
@@ -20,11 +19,11 @@ from kernmend.cli.console import Console
 from kernmend.cli.destinations import Picture, check_destination
 from kernmend.io import Dataset, ReadOptions, read_matrix
 from kernmend.io.dataset import TextColumn
+from kernmend.io.large import open_large
+from kernmend.io.large.base import LargeFile
 from kernmend.io.libsvm import libsvm_labels
-from kernmend.io.long_files import open_long
 from kernmend.io.output import Output, table_output
-from kernmend.io.pieces import LongFile
-from kernmend.io.reading import display_name, read_source
+from kernmend.io.reading import display_name, naming_file, read_source
 from kernmend.io.source import as_source
 from kernmend.io.typed import ColumnType
 from kernmend.io.writing import LIBSVM_SUFFIXES, check_room, holds_all_of, output_format, write
@@ -44,20 +43,21 @@ class Job:
     ) -> None:
         """A job that `fills` writes the cells of its input back."""
         self.options, self.console = arguments, console
-        self._file = arguments.pop("file")
-        if reads_file and self._file in (None, "-") and sys.stdin is None:
+        named = arguments.pop("file")
+        self.file = named or "-"
+        if reads_file and self.file == "-" and sys.stdin is None:
             raise ValueError("standard input is closed; name a FILE")
-        if reads_file and self._file is None and sys.stdin.isatty():
+        if reads_file and named is None and sys.stdin.isatty():
             raise ValueError("name a FILE, or pipe a table to standard input")
         self.reading = replace(_pop_read_options(arguments), keep_cells=fills)
         self.types: dict[int, ColumnType] = {}  # of the last table that was read with its text
-        self.long_file: LongFile | None = None  # if the last table is a sample of one
+        self.large_file: LargeFile | None = None  # if the last table is a sample of one
         self.sampled_rows: np.ndarray | None = None
         # Refuse now what would otherwise fail after the computation.
-        self.output = arguments.pop("output", None)
+        self.output = arguments.pop("output", "-")
         self.format = output_format(self.output)
         self._escape_formulas = arguments.pop("escape_formulas", True)
-        if self.output in (None, "-") and sys.stdout is None:
+        if self.output == "-" and sys.stdout is None:
             raise ValueError("standard output is closed; name a file with -o")
         check_destination(self.output)
         self.picture = Picture(arguments.pop("plot")) if "plot" in arguments else None
@@ -71,18 +71,17 @@ class Job:
         may_sample: bool = False,
     ) -> Dataset:
         """Read a data table, by default the main input. `with_text` is for its `frame()`."""
-        path = path or self._file or "-"
+        path = path or self.file
         reading = replace(self.reading, allow_text_only=with_text, like=like)
-        with self.naming_file(path):
+        with naming_file(path):
             source = as_source(path, self.scratch_folder if may_sample else None)
-            self.long_file = file = open_long(source, reading) if may_sample else None
+            self.large_file = file = open_large(source, reading) if may_sample else None
             if file is None:
                 table = read_source(source, reading)
             else:
                 rng = np.random.default_rng(self.options.get("random_state", 0))
-                table, self.sampled_rows = file.sample(
-                    sampled_rows(file.n_rows, file.n_columns, rng)
-                )
+                rows = sampled_rows(file.n_rows, file.n_columns, rng)
+                table, self.sampled_rows = file.sample(rows)
             if with_text:
                 self.types = table.column_types()
                 if like is None:  # or a model decides
@@ -97,15 +96,7 @@ class Job:
 
     def n_rows(self, table: Dataset) -> int:
         """Count the rows of the file that the last table was read from."""
-        return table.values.shape[0] if self.long_file is None else self.long_file.n_rows
-
-    @contextmanager
-    def naming_file(self, path: str | None = None) -> Iterator[None]:
-        """Say in which file, by default the main input, a fault lies."""
-        try:
-            yield
-        except ValueError as error:
-            raise ValueError(f"{display_name(path or self._file or '-')}: {error}") from error
+        return table.values.shape[0] if self.large_file is None else self.large_file.n_rows
 
     def _reads_all(self) -> bool:
         return not (self.reading.skip_rows or self.reading.skip_footer or self.reading.long)
@@ -129,8 +120,7 @@ class Job:
 
     def read_matrix(self, *, needs_diagonal: bool = False, repairs: bool = False) -> Dataset:
         """Read the main input as a square matrix. A job that `repairs` it may replace it."""
-        path = self._file or "-"
-        matrix = read_matrix(path, self.reading)
+        matrix = read_matrix(self.file, self.reading)
         # A list of pairs seldom pairs a thing with itself.
         if needs_diagonal and self.reading.long and np.isnan(matrix.values.diagonal()).all():
             if (np.abs(matrix.values) > 1).any():
@@ -142,7 +132,8 @@ class Job:
             matrix.notes.append("diagonal not listed, so taken as 1")
         is_all = not any("skipped" in note or "not used" in note for note in matrix.notes)
         is_all &= self._reads_all() and not self.reading.columns
-        return self._described(path, matrix, repairs and is_all and self.format not in _CONTAINERS)
+        may_replace = repairs and is_all and self.format not in _CONTAINERS
+        return self._described(self.file, matrix, may_replace)
 
     def load_option(self, name: str, blank: float | None = None) -> None:
         """Replace an option that names a file by its matrix, with `blank` for missing entries."""
@@ -204,7 +195,7 @@ class Job:
 
     def protect(self, path: str) -> None:
         """Refuse to write the result over this input."""
-        if self.output not in (None, "-") and _is_same_file(path, self.output):
+        if self.output != "-" and _is_same_file(path, self.output):
             raise ValueError(
                 f"cannot write {self.output}: it is an input, and some of it would be lost; "
                 "name another file with -o"
@@ -232,7 +223,7 @@ def _describe_types(table: Dataset, types: dict[int, ColumnType]) -> list[str]:
     names = table.names()
     texts = {column.position: column for column in table.text_columns}
     found: dict[str, list[object]] = {"categories": [], "dates": [], "'NA' a category": []}
-    unused = found.setdefault("IDs or free text, so not used,", [])
+    unused = found["IDs or free text, so not used,"] = []
     for j, held in types.items():
         mention = quote(names[j]) if names[j] else j + 1
         if held.kind in ("category", "code"):
@@ -253,5 +244,5 @@ def _pop_read_options(arguments: dict[str, Any]) -> ReadOptions:
     if "check_input" in given:  # The library checks too.
         arguments["check_input"] = given["check_input"]
     if "long" in given and (clash := given.keys() & {"columns", "id_column"}):
-        raise ValueError(f"--{clash.pop().replace('_', '-')} does not go with --long")
+        raise ValueError(f"{flag(clash.pop())} does not go with --long")
     return ReadOptions(**given, implicit=arguments.get("implicit"))

@@ -1,4 +1,4 @@
-"""The commands whose subject is a square matrix: affinity, calibrate and diagnose."""
+"""The commands whose subject is a square matrix: affinity, calibrate, shrink and diagnose."""
 
 import warnings
 from collections.abc import Iterator
@@ -14,23 +14,17 @@ import kernmend as km
 from kernmend._core.errors import import_optional
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.sources import ArraySource
-from kernmend._core.wording import counted
+from kernmend._core.wording import counted, flag
 from kernmend._similarity import METRICS
-from kernmend.cli.console import Console
+from kernmend.cli.console import Console, convergence
 from kernmend.cli.job import Job
 from kernmend.cli.parser import library_default
 from kernmend.io.dataset import Dataset, TextColumn
 from kernmend.io.output import columns_output, matrix_output, neighbors_output
 
 _ESTIMATE_OPTIONS = (
-    "metric",
-    "between",
-    "implicit",
-    "min_overlap",
-    "dtype",
-    "n_threads",
-    "standardize",
-    "check_input",
+    *("metric", "between", "implicit", "min_overlap", "standardize"),
+    *("dtype", "n_threads", "check_input"),
 )
 _DIAGNOSIS = (
     *("is_psd", "min_eigenvalue", "n_negative"),
@@ -91,9 +85,9 @@ def calibrate(arguments: dict[str, Any], console: Console) -> None:
     job.show_progress()
     with _solver_options(job):
         if is_covariance:
-            result = _as_result(km.nearest_covariance, "nearest_covariance", matrix, job.options)
+            result = _as_result(km.nearest_covariance, matrix, job.options)
         elif is_distances:
-            result = _as_result(km.nearest_distances, "nearest_distances", matrix, job.options)
+            result = _as_result(km.nearest_distances, matrix, job.options)
         else:
             result = km.calibrate(matrix.labelled(), **job.options)
         if wants_loadings:
@@ -103,6 +97,18 @@ def calibrate(arguments: dict[str, Any], console: Console) -> None:
         console.say(f"{_summary(result)}; distance from the input {result.distance:.7g}")
         if job.picture:
             _draw(job, matrix.values, result)
+
+
+def shrink(arguments: dict[str, Any], console: Console) -> None:
+    """Blend a matrix with a target until it is valid."""
+    job = Job(arguments, console)
+    given = job.read_matrix(needs_diagonal=True, repairs=True)
+    job.expect_pairs(given.values.shape[0], given.id_column)
+    job.load_option("target")
+    job.load_mask()
+    matrix, share = km.shrink_to_valid(given.labelled(), **job.options)
+    job.write(matrix_output(np.asarray(matrix), given.id_column, given.id_column))
+    console.say(f"Result: the share of the target is {share:.10g}")
 
 
 def diagnose(arguments: dict[str, Any], console: Console) -> None:
@@ -124,7 +130,7 @@ def diagnose(arguments: dict[str, Any], console: Console) -> None:
 
 def _check_distance_flags(given: list[str]) -> None:
     if others := [name for name in given if name not in signature(km.nearest_distances).parameters]:
-        raise ValueError(f"--{others[0].replace('_', '-')} does not apply to --distances")
+        raise ValueError(f"{flag(others[0])} does not apply to --distances")
 
 
 def _write_loadings(job: Job, result: Any, labels: TextColumn | None) -> None:
@@ -134,12 +140,13 @@ def _write_loadings(job: Job, result: Any, labels: TextColumn | None) -> None:
     job.write(columns_output(names, [*beside, result.factor]))
 
 
-def _as_result(repair: Any, name: str, matrix: Dataset, options: dict[str, Any]) -> km.Affinity:
+def _as_result(repair: Any, matrix: Dataset, options: dict[str, Any]) -> km.Affinity:
     """Run a function that returns a bare matrix, and give that what the writers ask of a result."""
     repaired = np.ascontiguousarray(repair(matrix.labelled(), **options))
     given = matrix.values.toarray() if sparse.issparse(matrix.values) else matrix.values
     start = ArraySource(np.asarray(given, repaired.dtype), repaired.dtype)
-    return km.Affinity(DenseMatrix(repaired, 1), method=name, labels=matrix.row_names, start=start)
+    store = DenseMatrix(repaired, 1)
+    return km.Affinity(store, method=repair.__name__, labels=matrix.row_names, start=start)
 
 
 def _expect(job: Job, n: int, labels: TextColumn | None, k: int | None) -> None:
@@ -179,18 +186,17 @@ def _write(job: Job, result: Any, labels: TextColumn | None, k: int | None) -> N
     if k is not None:
         names = None if job.format == ".npy" else labels
         indices, values = result.neighbors(k)
-        job.write(neighbors_output(indices, values, "affinity", names))
+        job.write(neighbors_output(indices, values, "affinity", names, names))
     elif job.format in (".npy", ".npz"):
         result.save(job.output)
     else:
-        job.write(matrix_output(result.shape[0], result.rows, labels))
+        job.write(matrix_output(result, labels, labels))
 
 
 def _summary(result: Any) -> str:
     facts = [f"{result.shape[0]:,} x {result.shape[0]:,}", f"method {result.method}"]
     if result.n_iter:
-        ending = "converged in" if result.converged else "NOT converged after"
-        facts.append(f"{ending} {counted(result.n_iter, 'iteration')}")
+        facts.append(convergence(result))
     if result.gain:
         surely = "at least" if result.gain_certified else "about"
         facts.append(f"{surely} {result.gain:.4g} of squared error removed")

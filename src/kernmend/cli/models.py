@@ -1,6 +1,7 @@
 """The commands that fit a model, and what those with `--model` share: fit and report."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,33 @@ import pandas as pd
 
 import kernmend as km
 from kernmend._core.archive import is_archive
-from kernmend._core.wording import counted
+from kernmend._core.wording import counted, flag
 from kernmend._models.report import report_columns, structure_summary
 from kernmend.cli.console import Console
 from kernmend.cli.framing import Framing, find_label, framing_like, stand_in
 from kernmend.cli.job import Job
-from kernmend.cli.long_tables import LongTable
+from kernmend.cli.large_tables import LargeTable
 from kernmend.io import Dataset
 from kernmend.io.output import Part, columns_output
+from kernmend.io.reading import naming_file
 from kernmend.io.typed import ColumnType
 
 _SHORTEST_CODE = 10_000
+
+
+@dataclass(frozen=True)
+class Input:
+    """The main input as a model takes it. Of a `large` file, `table` and `frame` are a sample."""
+
+    table: Dataset
+    framing: Framing
+    frame: pd.DataFrame
+    large: LargeTable | None
+
+    @classmethod
+    def of(cls, job: Job, table: Dataset, framing: Framing) -> "Input":
+        large = LargeTable(job.large_file, table, framing) if job.large_file else None
+        return cls(table, framing, framing.frame(table, job.sampled_rows), large)
 
 
 def fit(arguments: dict[str, Any], console: Console) -> None:
@@ -27,7 +44,7 @@ def fit(arguments: dict[str, Any], console: Console) -> None:
     if Path(arguments.get("output", "")).suffix.lower() != ".npz":
         raise ValueError("name the model's file, which ends in .npz, as in -o model.npz")
     job = Job(arguments, console)
-    model, _ = _fitted(job)
+    model = fit_model(job, read_to_fit(job, may_sample=True))
     model.save(job.output)
     describe(model, console)
     console.say(
@@ -40,12 +57,14 @@ def report(arguments: dict[str, Any], console: Console) -> None:
     if "model" in arguments and arguments["file"] is not None:
         raise ValueError("report takes a FILE or --model, not both")
     job = Job(arguments, console, reads_file="model" not in arguments)
-    model, long = (load_model(job), None) if "model" in arguments else _fitted(job)
+    given = None if "model" in arguments else read_to_fit(job, may_sample=True)
+    model = load_model(job) if given is None else fit_model(job, given)
     fitted = model._fitted.dense
     found, labels = report_columns(fitted), fitted.typed.labels
-    if long is not None:
-        with job.naming_file():
-            found["holes"] = sum(frame.isna().to_numpy().sum(axis=0) for _, frame in long.frames())
+    if given and given.large:
+        frames = (frame for _, frame in given.large.frames())
+        with naming_file(job.file):
+            found["holes"] = sum(frame.isna().to_numpy().sum(axis=0) for frame in frames)
     labels = range(len(found["kind"])) if labels is None else labels
     names = [str(label + 1 if isinstance(label, int) else label) for label in labels]
     parts = [pd.Series(names), *map(_as_part, found.values())]
@@ -61,25 +80,17 @@ def _as_part(cells: Any) -> Part:
     return pd.Series(cells) if isinstance(cells, list) else np.asarray(cells)[:, None]
 
 
-def _fitted(job: Job) -> tuple[km.TableModel, LongTable | None]:
-    table, framing = read_to_fit(job, may_sample=True)
-    long = LongTable(job.long_file, table, framing) if job.long_file else None
-    return fit_model(job, table, framing, framing.frame(table, job.sampled_rows), long), long
-
-
-def fit_model(
-    job: Job, table: Dataset, framing: Framing, frame: pd.DataFrame, long: LongTable | None
-) -> km.TableModel:
-    """Fit the frame of a table, or a sample of a `long` one."""
-    options = fit_options(job, table, framing, frame)
+def fit_model(job: Job, given: Input) -> km.TableModel:
+    """Fit the frame of a table, or a sample of a large one."""
+    options = fit_options(job, given)
 
     def fit(rows: pd.DataFrame) -> km.TableModel:
-        return km.fit(framing.to_fit(rows, job.reading.check_input), **options)
+        return km.fit(given.framing.to_fit(rows, job.reading.check_input), **options)
 
-    if long is None:
-        return fit(frame)
-    with job.naming_file():
-        model = long.fit(fit, frame, options)
+    if given.large is None:
+        return fit(given.frame)
+    with naming_file(job.file):
+        model = given.large.fit(fit, given.frame, options)
     job.console.hold(f"Fitted on a sample of {model._fitted.typed.table.shape[0]:,} rows")
     return model
 
@@ -97,9 +108,7 @@ def load_model(job: Job, allowed: Collection[str] = ()) -> km.TableModel:
     check_input = options.pop("check_input", None)
     options.pop("progress", None)
     if others := [name for name in options if name not in allowed]:
-        raise ValueError(
-            f"--{others[0].replace('_', '-')} does not go with --model, which is fitted already"
-        )
+        raise ValueError(f"{flag(others[0])} does not go with --model, which is fitted already")
     job.protect(path)
     if not is_archive(path):
         raise ValueError(f"{path} is damaged, or is no model that `kernmend fit` saved")
@@ -108,15 +117,16 @@ def load_model(job: Job, allowed: Collection[str] = ()) -> km.TableModel:
     return model
 
 
-def read_like(job: Job, model: km.TableModel, may_sample: bool = False) -> tuple[Dataset, Framing]:
+def read_like(job: Job, model: km.TableModel, may_sample: bool = False) -> Input:
     """Read the main input as new rows of a model."""
     fitted = model._fitted.dense.typed
     table = job.read_dense_table(with_text=True, like=stand_in(fitted), may_sample=may_sample)
-    with job.naming_file():
-        return table, framing_like(fitted, table, job.types)
+    with naming_file(job.file):
+        framing = framing_like(fitted, table, job.types)
+    return Input.of(job, table, framing)
 
 
-def read_to_fit(job: Job, may_sample: bool) -> tuple[Dataset, Framing]:
+def read_to_fit(job: Job, may_sample: bool) -> Input:
     """Read the main input, and the graphs that go with it."""
     table = job.read_dense_table(with_text=True, may_sample=may_sample)
     options, types = job.options, job.types
@@ -125,13 +135,14 @@ def read_to_fit(job: Job, may_sample: bool) -> tuple[Dataset, Framing]:
         types = {j: ColumnType("real") if t.kind == "whole" else t for j, t in types.items()}
     if "column_graph" in options:  # It joins the columns of numbers, so only they take part.
         types = {j: types[j] for j in table.data_positions() if j in types}
-    return table, Framing(types, None if "row_graph" in options else table.label_dates())
+    dates = None if "row_graph" in options else table.label_dates()
+    return Input.of(job, table, Framing(types, dates))
 
 
-def fit_options(job: Job, table: Dataset, framing: Framing, frame: pd.DataFrame) -> dict[str, Any]:
+def fit_options(job: Job, given: Input) -> dict[str, Any]:
     """Return the job's options as the library takes them for this frame."""
     job.show_progress()
-    options = dict(job.options)
+    options, frame = dict(job.options), given.frame
     if "group" in options:
         keys = [_key(name, frame) for name in options["group"]]
         options["group"] = keys[0] if len(keys) == 1 else keys
@@ -145,8 +156,8 @@ def fit_options(job: Job, table: Dataset, framing: Framing, frame: pd.DataFrame)
         options["discrete"] = True
     else:
         named = frame.columns.isin([find_label(name, frame.columns) for name in wanted])
-        stated = table.hints.quantities
-        are_whole = [held.kind == "whole" and j not in stated for j, held in framing.types.items()]
+        stated, types = given.table.hints.quantities, given.framing.types
+        are_whole = [held.kind == "whole" and j not in stated for j, held in types.items()]
         if (discrete := named | _mark_codes(frame, np.array(are_whole))).any():
             options["discrete"] = discrete.tolist()
     return options

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 import kernmend as km
 from kernmend._core.config import __version__
-from kernmend.cli import flags, neighbor_flags
+from kernmend._core.wording import flag
+from kernmend.cli import flags
 
 _SHORT = {"output": "-o", "quiet": "-q", "n_clusters": "-k", "k": "-k"}
 _NEGATIVE = re.compile(r"-(inf|[\d.]+e[+-]?\d+)", re.IGNORECASE)
@@ -16,22 +17,12 @@ _STATUS = "Exit status: 0 done, 2 bad input, 3 not converged."
 
 # name, module, what it does, its own flags
 _FILE_COMMANDS = (
-    (
-        "affinity",
-        "matrices",
-        "valid affinities between the rows of a table",
-        flags.ESTIMATE | flags.shared("standardize") | flags.SOLVER,
-    ),
-    ("neighbors", "neighbors", "each row's nearest rows", neighbor_flags.NEIGHBORS),
-    ("distances", "neighbors", "the distances between the rows", neighbor_flags.DISTANCES),
-    (
-        "calibrate",
-        "matrices",
-        "the nearest positive semi-definite matrix",
-        flags.BOX | flags.SOLVER,
-    ),
-    ("covariance", "covariance", "a covariance that is safe to invert", flags.COVARIANCE),
-    ("shrink", "shrink", "blend a matrix with a target until it is valid", flags.SHRINK),
+    ("affinity", "matrices", "valid affinities between the rows of a table", flags.AFFINITY),
+    ("neighbors", "neighbors", "each row's nearest rows", flags.NEIGHBORS),
+    ("distances", "neighbors", "the distances between the rows", flags.DISTANCES),
+    ("calibrate", "matrices", "the nearest positive semi-definite matrix", flags.CALIBRATE),
+    ("covariance", "tables", "a covariance that is safe to invert", flags.COVARIANCE),
+    ("shrink", "matrices", "blend a matrix with a target until it is valid", flags.SHRINK),
     ("diagnose", "matrices", "what is wrong with a matrix", flags.shared("plot")),
     ("impute", "impute", "fill the missing cells of a table", flags.IMPUTE),
     ("fit", "models", "fit a model of a table, to apply to later files", flags.FIT),
@@ -67,8 +58,8 @@ def _respelled(argument: str) -> str:
     if _NEGATIVE.fullmatch(argument):
         return " " + argument  # or argparse would take -1e-3 for a flag
     if argument.startswith("--"):  # --max_iter, as the library spells it
-        flag, equals, value = argument.partition("=")
-        return flag.replace("_", "-") + equals + value
+        name, equals, value = argument.partition("=")
+        return name.replace("_", "-") + equals + value
     return argument
 
 
@@ -119,4 +110,4 @@ def _with_defaults(command: str, own: flags.Flags) -> flags.Flags:
 def _add_flags(parser: Any, wanted: flags.Flags) -> None:
     for name, settings in wanted.items():
         short = [_SHORT[name]] if name in _SHORT else []
-        parser.add_argument(*short, "--" + name.replace("_", "-"), **settings)
+        parser.add_argument(*short, flag(name), **settings)

@@ -1,4 +1,4 @@
-"""The commands that work on a data table: cocluster, multiscale, cluster and compare."""
+"""The commands that work on a data table: covariance, cocluster, multiscale, cluster, compare."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,9 +8,10 @@ import pandas as pd
 
 import kernmend as km
 from kernmend._coclustering.starts import GRAPH_NEIGHBOURS
-from kernmend._core.wording import counted, listing
+from kernmend._core.options import check_number
+from kernmend._core.wording import counted, listing, quote
 from kernmend._similarity.metrics import METRICS
-from kernmend.cli.console import Console
+from kernmend.cli.console import Console, convergence
 from kernmend.cli.job import Job
 from kernmend.cli.parser import library_default
 from kernmend.io import Dataset
@@ -27,6 +28,37 @@ from kernmend.io.output import (
 from kernmend.io.typed import ColumnType
 
 _SCALE_FIELDS = ["gamma_rows", "gamma_columns", "n_row_clusters", "n_column_clusters"]
+
+
+def covariance(arguments: dict[str, Any], console: Console) -> None:
+    """Write the covariance of a table's columns, its correlations or its inverse."""
+    job = Job(arguments, console)
+    wanted = [name for name in ("correlation", "precision") if job.options.pop(name, False)]
+    if len(wanted) > 1:
+        raise ValueError("--correlation does not go with --precision")
+    column = job.options.pop("sample_weight", None)
+    if column is not None and job.reading.columns:  # which need not list the weights
+        job.reading = replace(job.reading, number_columns=(*job.reading.number_columns, column))
+    table = job.read_dense_table()
+    weights = np.ones(len(table.values)) if column is None else _take_weights(table, column)
+    if "half_life" in job.options:
+        half_life = check_number("--half-life", job.options.pop("half_life"), 0, exclusive=True)
+        weights = weights * 0.5 ** (np.arange(len(weights))[::-1] / half_life)
+    p, labels = table.values.shape[1], None if job.format == ".npy" else table.labels("columns")
+    job.expect_pairs(p, labels)
+    job.show_progress()
+    result = km.covariance(table.labelled(), sample_weight=weights, **job.options)
+    matrix = getattr(result, wanted[0]) if wanted else result.matrix
+    job.write(matrix_output(np.asarray(matrix), labels, labels))
+    facts = [f"shrinkage {result.shrinkage:.3g}", convergence(result)]
+    if len(result.outliers):
+        facts.append(f"{counted(len(result.outliers), 'cell')} left out as far out")
+    for what, names in (("constant", result.constant), ("variance shrunk in", result.moderated)):
+        if names:
+            facts.append(f"{what} {listing([quote(name) for name in names])}")
+    console.say(
+        f"Result: {p:,} x {p:,} {wanted[0] if wanted else 'covariance'}; {'; '.join(facts)}"
+    )
 
 
 def cocluster(arguments: dict[str, Any], console: Console) -> None:
@@ -52,11 +84,10 @@ def cocluster(arguments: dict[str, Any], console: Console) -> None:
         job.write(filled_output(table, types, before, after, decimals=None))
     else:
         job.write(table_output(table, np.asarray(result.smooth)))
-    ending = "converged in" if result.converged else "NOT converged after"
     console.say(
         f"Result: {counted(result.n_row_clusters, 'row cluster')} and "
         f"{counted(result.n_column_clusters, 'column cluster')}; "
-        f"objective {result.objective:.7g}; {ending} {counted(result.n_iter, 'iteration')}"
+        f"objective {result.objective:.7g}; {convergence(result)}"
     )
     if job.picture:
         with job.picture.panels() as (ax,):
@@ -113,7 +144,7 @@ def compare(arguments: dict[str, Any], console: Console) -> None:
     is_mixed = job.options.get("task") == "impute" or metric.is_mixed
     table = job.read_dense_table(with_text=is_mixed)
     if "labels" in job.options:
-        job.options["labels"] = _take_classes(table, job.options["labels"])
+        job.options["labels"] = _take_column(table, job.options["labels"])
     result = km.compare(table.frame() if is_mixed else table.labelled(), **job.options)
     frame = result.to_frame()
     scores = frame.to_numpy(float)
@@ -124,23 +155,27 @@ def compare(arguments: dict[str, Any], console: Console) -> None:
             job.picture.plot.comparison(result, ax=ax)
 
 
-def _take_classes(table: Dataset, wanted: str) -> np.ndarray:
+def _take_weights(table: Dataset, wanted: str) -> np.ndarray:
+    if find_column(wanted, table.names()) not in table.data_positions():
+        raise ValueError(f"--sample-weight needs a column of data, but {wanted} holds text or IDs")
+    return _take_column(table, wanted)
+
+
+def _take_column(table: Dataset, wanted: str) -> np.ndarray:
     """Return the cells of a column, which is no longer data afterwards."""
     names = table.names()
     position, texts = find_column(wanted, names), table.text_columns
     index = sum(column.position < position for column in texts)
     if index < len(texts) and (column := texts[index]).position == position:
         texts[index] = column if column is table.id_column else replace(column, is_set_aside=True)
-        return np.array(column.cells.astype("string").fillna("").tolist())
-    classes = np.array(table.values[:, position - index])
+        return np.array(column.text())
+    cells = np.array(table.values[:, position - index])
     table.values = np.delete(table.values, position - index, axis=1)
     table.stored_types.pop(position, None)
     if table.column_names:
         del table.column_names[position - index]
-    texts.insert(
-        index, TextColumn(names[position], position, pd.Series(classes), is_set_aside=True)
-    )
-    return classes
+    texts.insert(index, TextColumn(names[position], position, pd.Series(cells), is_set_aside=True))
+    return cells
 
 
 def _both_axes_output(table: Dataset, result: Any) -> Output:
@@ -160,11 +195,11 @@ def _multiscale_output(
         return columns_output(_SCALE_FIELDS, [scales])
     if wanted == "graph":
         edges = getattr(result, f"{axis}_graph")(*([] if k is None else [k])).tocoo()
-        return edges_output(edges.row, edges.col, edges.data, "weight", labels)
+        return edges_output(edges.row, edges.col, edges.data, "weight", labels, labels)
     found = getattr(result, f"{axis}_{wanted}")
     matrix = np.asarray(found() if wanted == "affinity" else found)
     if k is None:
-        return matrix_output(len(matrix), lambda start, stop: matrix[start:stop], labels)
+        return matrix_output(matrix, labels, labels)
     if not 1 <= k < len(matrix):
         raise ValueError(f"--neighbors must be from 1 to {len(matrix) - 1}; got {k}")
     nearest = np.empty((len(matrix), k), np.intp)
@@ -172,4 +207,4 @@ def _multiscale_output(
         order = np.argsort(-row if wanted == "affinity" else row, kind="stable")
         nearest[i] = order[order != i][:k]
     values = np.take_along_axis(matrix, nearest, axis=1)
-    return neighbors_output(nearest, values, wanted.removesuffix("s"), labels)
+    return neighbors_output(nearest, values, wanted.removesuffix("s"), labels, labels)

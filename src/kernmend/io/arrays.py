@@ -12,7 +12,7 @@ from kernmend._core.memory import require_memory
 from kernmend._core.wording import listing, quote
 from kernmend._repair.results.loading import affinity_of
 from kernmend._tables.table import check_sparse_indices
-from kernmend.io.dataset import Dataset, TextColumn
+from kernmend.io.dataset import Dataset, as_labels
 from kernmend.io.options import ReadOptions
 from kernmend.io.source import Source, damaged_as_error, list_archive
 
@@ -86,11 +86,10 @@ def _read_affinity(archive: Any) -> Dataset:
     """Read what `Affinity.save` wrote: labels, and the matrix or its factor."""
     with damaged_as_error("a saved affinity"):
         saved = affinity_of({key: archive[key] for key in archive.files}, 1)
-    values = saved.matrix
     if saved.labels is None:
-        return Dataset(values)
-    labels = TextColumn("", 0, pd.Series(saved.labels).astype(str))
-    return Dataset(values, None, [labels], labels)
+        return Dataset(saved.matrix)
+    labels = as_labels(pd.Series(saved.labels).astype(str))
+    return Dataset(saved.matrix, None, [labels], labels)
 
 
 def _read_sparse(stream: Any) -> sparse.csr_array:

@@ -92,9 +92,8 @@ def write_parquet(path: Path, output: Output) -> None:
 def write_npy(path: Path, output: Output) -> None:
     """Write the numeric columns as one array."""
     with open(path, "wb") as stream:
-        for parts in output.panels():
-            values = numbers_of(parts)
-            if stream.tell() == 0:
+        for k, values in enumerate(map(numbers_of, output.panels())):
+            if k == 0:
                 header = np.lib.format.header_data_from_array_1_0(values)
                 header["shape"] = (output.shape[0] + output.n_more, values.shape[1])
                 np.lib.format.write_array_header_1_0(stream, header)

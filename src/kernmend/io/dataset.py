@@ -36,7 +36,11 @@ class TextColumn:
 
     def text(self) -> list[str]:
         """Spell the cells of any type, with "" for a missing one."""
-        return self.cells.astype("string").fillna("").tolist()
+        return self.strings().tolist()
+
+    def strings(self) -> pd.Series:
+        """The same as a series, whose index counts the rows."""
+        return self.cells.astype("string").fillna("").reset_index(drop=True)
 
     def take(self, rows: slice | np.ndarray) -> "TextColumn":
         """Return some of the rows."""
@@ -49,6 +53,11 @@ class TextColumn:
         """Return the column as the writers take it."""
         is_number = self.typed is None and self.cells.dtype.kind in "biuf"
         return Cells(pa.array(self.text(), TEXT), pa.array(self.cells) if is_number else self.typed)
+
+
+def as_labels(cells: Any) -> TextColumn:
+    """Return labels as a first column without a name."""
+    return TextColumn("", 0, pd.Series(cells))
 
 
 @dataclass(frozen=True)
@@ -163,9 +172,7 @@ class Dataset:
         """Return the labels of the "rows" or the "columns", or None if the file has none."""
         if axis == "rows":
             return self.id_column
-        return (
-            None if self.column_names is None else TextColumn("", 0, pd.Series(self.column_names))
-        )
+        return None if self.column_names is None else as_labels(self.column_names)
 
     def labelled(self) -> Any:
         """Return the numbers as a data frame if they have any labels, or else as they are."""
@@ -206,7 +213,7 @@ class Dataset:
             elif (known := self.hints.known.get(names[j])) and known.kind != "stored":
                 types[j] = known
             else:
-                text = pd.Series(column.text(), dtype="string")
+                text = column.strings()
                 types[j] = type_of_text(text, self.missing_words, self.hints, self._place(j))
         for j in set(self.data_positions()) & set(types):
             types[j] = self.hints.known.get(names[j], types[j])
@@ -226,8 +233,7 @@ class Dataset:
             elif held.kind == "stored":
                 columns[j] = texts[j].typed.to_pandas(date_as_object=False).array  # type: ignore[union-attr]
             else:
-                text = pd.Series(texts[j].text(), dtype="string")
-                columns[j] = typed_text(text, held, self._place(j))
+                columns[j] = typed_text(texts[j].strings(), held, self._place(j))
         frame, names = pd.DataFrame(columns, self.row_names), self.names()
         if self.column_names is None:
             return frame
@@ -237,15 +243,14 @@ class Dataset:
         """Return how the row labels are spelled if they surely are dates."""
         if (labels := self.id_column) is None:
             return None
-        text = pd.Series(labels.text(), dtype="string")
-        held = type_of_text(text, (), replace(self.hints, check_input=False), str)
+        held = type_of_text(labels.strings(), (), replace(self.hints, check_input=False), str)
         return held if held.kind == "date" else None
 
     def row_dates(self, held: ColumnType) -> pd.DatetimeIndex:
         """Return the row labels as such dates."""
         assert self.id_column is not None
-        text = pd.Series(self.id_column.text(), dtype="string")
-        return pd.DatetimeIndex(typed_text(text, held, self._place(self.id_column.position)))
+        place = self._place(self.id_column.position)
+        return pd.DatetimeIndex(typed_text(self.id_column.strings(), held, place))
 
     def names(self) -> list[str]:
         """Return the names of all the file's columns, which are empty without a header."""

@@ -34,7 +34,6 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
 class Dialect(NamedTuple):
     """How text is split, after `skipped` lines."""
 
-    encoding: str
     delimiter: str
     skipped: int
 
@@ -42,14 +41,14 @@ class Dialect(NamedTuple):
 def read_delimited(utf8: bytes, options: ReadOptions, notes: list[str]) -> Grid:
     """Return the cells of CSV-like text. The delimiter that was assumed goes into `notes`."""
     check_limit(max(utf8.count(b"\n"), utf8.count(b"\r")), MAX_ROWS, "lines")
-    _, delimiter, skipped = find_dialect(utf8, "utf-8", options, notes)
+    delimiter, skipped = find_dialect(utf8, options, notes)
     check_text_size(utf8, delimiter)
     rows = split_rows(lines_in(utf8, skipped), delimiter, skipped)
     return build_grid(rows, options, MAX_TEXT_CELLS, delimiter)
 
 
-def find_dialect(utf8: bytes, encoding: str, options: ReadOptions, notes: list[str]) -> Dialect:
-    """Look at the start of a text, which came in this `encoding`."""
+def find_dialect(utf8: bytes, options: ReadOptions, notes: list[str]) -> Dialect:
+    """Look at the start of a text."""
     if 20 * len(_CONTROL_CHARACTER.findall(start := utf8[:4096])) > len(start):
         raise ValueError("the file is neither text nor .xlsx, Parquet, .npy or .npz")
     skipped = options.skip_rows or 0
@@ -60,7 +59,7 @@ def find_dialect(utf8: bytes, encoding: str, options: ReadOptions, notes: list[s
         raise ValueError(f"the delimiter must be one character and no quote, not {delimiter!r}")
     if options.delimiter is None:
         notes.append(f"{_NAMES.get(delimiter, repr(delimiter))}-separated")
-    return Dialect(encoding, delimiter, skipped)
+    return Dialect(delimiter, skipped)
 
 
 def check_text_size(utf8: bytes, delimiter: str) -> None:
@@ -167,12 +166,13 @@ class _Score(NamedTuple):
 
 def _with_most_numbers(scores: dict[str, _Score]) -> str:
     # Commas and spaces also occur inside numbers, and cutting there doubles their count.
-    rare = max(_RARE_IN_TEXT, key=scores.__getitem__)
-    if scores[rare][0] > 0 and 2 * scores[rare][0] >= scores[","][0]:
+    rare, space, comma = max(_RARE_IN_TEXT, key=scores.__getitem__), scores[" "], scores[","]
+    if scores[rare].numbers > 0 and 2 * scores[rare].numbers >= comma.numbers:
         return rare
-    is_spaced = scores[" "][0] > 0 and scores[" "][1::-1] >= scores[","][1::-1]
-    is_spaced &= not (scores[","].has_header and scores[" "][:2] == scores[","][:2])  # "a, b, 1"
-    return " " if is_spaced or scores[" "][0] > 2 * scores[","][0] + 2 else ","
+    by_space, by_comma = (space.even_rows, space.numbers), (comma.even_rows, comma.numbers)
+    is_spaced = space.numbers > 0 and by_space >= by_comma
+    is_spaced &= not (comma.has_header and by_space == by_comma)  # "a, b, 1"
+    return " " if is_spaced or space.numbers > 2 * comma.numbers + 2 else ","
 
 
 def _score(sample: list[str], delimiter: str) -> _Score:

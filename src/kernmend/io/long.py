@@ -14,13 +14,9 @@ from kernmend._core.options import check_choice
 from kernmend._core.wording import counted, quote
 from kernmend._tables import containers
 from kernmend._tables.labelled import with_labels
-from kernmend._tables.mistakes import (
-    MOST_LONG_COLUMNS,
-    describe_long_table,
-    find_long_keys,
-)
+from kernmend._tables.mistakes import MOST_LONG_COLUMNS, describe_long_table, find_long_keys
 from kernmend._tables.table import as_table
-from kernmend.io.dataset import Dataset, TextColumn
+from kernmend.io.dataset import Dataset, TextColumn, as_labels
 from kernmend.io.options import ReadOptions
 from kernmend.io.roles import long_positions
 
@@ -92,7 +88,7 @@ def from_long(
 
 def pivoted(listed: Dataset, options: ReadOptions, square: bool) -> Dataset:
     """Return the table or matrix whose cells a file lists."""
-    names = listed.all_names(listed.column_names or [""] * listed.values.shape[1])
+    names = listed.names()
     positions = long_positions(options.long, names)
     keys = [_key_at(listed, j) for j in positions[:2]]
     numbers = None
@@ -110,9 +106,7 @@ def refuse_long_file(dataset: Dataset) -> None:
     """Refuse a long table with a text key. The validation gate finds one that is all numbers."""
     p = dataset.values.shape[1]
     width = p + len(dataset.text_columns)
-    if not dataset.text_columns or not p or width > MOST_LONG_COLUMNS or width < 3:
-        return
-    if sparse.issparse(dataset.values):
+    if not 0 < p < width or not 3 <= width <= MOST_LONG_COLUMNS or sparse.issparse(dataset.values):
         return
     data = dataset.data_positions()
     text = {c.position: c.cells for c in dataset.text_columns if not _blanks(c).any()}
@@ -120,7 +114,7 @@ def refuse_long_file(dataset: Dataset) -> None:
     for j, cells in zip(data[:-1], dataset.values.T, strict=False):
         if (cells == np.round(cells)).all():
             keys[j] = cells
-    names = dataset.all_names(dataset.column_names or [""] * p)
+    names = dataset.names()
     pair = find_long_keys(names, dict(sorted(keys.items())))
     if pair is not None and not set(pair) <= set(data):
         value = next(j for j in data if j not in pair)
@@ -166,7 +160,7 @@ def _pivot(
     if square:
         both = pd.concat([rows.cells, columns.cells], ignore_index=True)
         by_line = both.iloc[np.arange(2 * n_listed).reshape(2, -1).T.ravel()]
-        ends, row_keys = _numbered(TextColumn("", 0, by_line))
+        ends, row_keys = _numbered(as_labels(by_line))
         i, j, column_keys = ends[::2], ends[1::2], row_keys
     else:
         (i, row_keys), (j, column_keys) = _numbered(rows), _numbered(columns)

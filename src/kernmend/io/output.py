@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from kernmend.io.cells import Cells, Original
-from kernmend.io.dataset import Dataset, LibsvmForm, TextColumn
+from kernmend.io.dataset import Dataset, LibsvmForm, TextColumn, as_labels
 
 # Adjacent numeric columns (2-D), or one column of anything else.
 Part: TypeAlias = np.ndarray | pd.Series | TextColumn | Cells
 Panel: TypeAlias = list[np.ndarray | Cells]
+Labels: TypeAlias = TextColumn | None
 
 _PANEL_CELLS = 1 << 20
 
@@ -28,7 +29,7 @@ class Output:
     libsvm: LibsvmForm | None = None
     spells_zeros: bool = False
     original: Original | None = None  # the file whose layout it keeps
-    more: Iterable["Output"] = ()  # the later blocks of a long file, which can be had once
+    more: Iterable["Output"] = ()  # the later blocks of a large file, which can be had once
     n_more: int = 0  # their rows
 
     def panel(self, start: int, stop: int) -> Panel:
@@ -46,7 +47,7 @@ class Output:
 
 
 def _writable(part: Part) -> np.ndarray | Cells:
-    part = TextColumn("", 0, part) if isinstance(part, pd.Series) else part
+    part = as_labels(part) if isinstance(part, pd.Series) else part
     return part.as_cells() if isinstance(part, TextColumn) else part
 
 
@@ -85,28 +86,29 @@ def table_output(dataset: Dataset, values: np.ndarray) -> Output:
 
 def output_like(dataset: Dataset, parts: Sequence[Part]) -> Output:
     """Lay out parts under a dataset's names."""
-    names = None if dataset.column_names is None else dataset.all_names(dataset.column_names)
-    output = columns_output(names, parts)
+    output = columns_output(None if dataset.column_names is None else dataset.names(), parts)
     return replace(output, libsvm=dataset.libsvm, spells_zeros=dataset.implicit == "missing")
 
 
-def matrix_output(n: int, panel: Callable[[int, int], Any], labels: TextColumn | None) -> Output:
-    """Lay out an n x n matrix whose rows `panel(start, stop)` computes on demand."""
-    if labels is None:
-        return Output(None, (n, n), lambda start, stop: [panel(start, stop)])
-    return Output(
-        [labels.name, *labels.text()],
-        (n, n + 1),
-        lambda start, stop: [labels.take(slice(start, stop)), panel(start, stop)],
-    )
+def matrix_output(matrix: Any, down: Labels, across: Labels) -> Output:
+    """Lay out an array, or an `Affinity`, whose rows are computed on demand."""
+
+    def rows(start: int, stop: int) -> list[Part]:
+        numbers = matrix[start:stop] if isinstance(matrix, np.ndarray) else matrix.rows(start, stop)
+        return [numbers] if down is None else [down.take(slice(start, stop)), numbers]
+
+    (n, m), names = matrix.shape, None if across is None else across.text()
+    if down is None:
+        return Output(names, (n, m), rows)
+    return Output([down.name, *(names or map(str, range(m)))], (n, m + 1), rows)
 
 
 def neighbors_output(
-    indices: np.ndarray, values: np.ndarray, value_name: str, labels: TextColumn | None
+    indices: np.ndarray, values: np.ndarray, value_name: str, down: Labels, across: Labels
 ) -> Output:
     """Lay out each row's neighbours, given as two n x k arrays, as an edge list."""
     sources = np.repeat(np.arange(len(indices)), indices.shape[1])
-    return edges_output(sources, indices.ravel(), values.ravel(), value_name, labels)
+    return edges_output(sources, indices.ravel(), values.ravel(), value_name, down, across)
 
 
 def edges_output(
@@ -114,13 +116,14 @@ def edges_output(
     targets: np.ndarray,
     values: np.ndarray,
     value_name: str,
-    labels: TextColumn | None,
+    down: Labels,
+    across: Labels,
 ) -> Output:
-    """Lay out an edge list. Without labels, the nodes are numbered from 0."""
+    """Lay out an edge list. Sources or targets without labels are numbered from 0."""
 
     def rows(start: int, stop: int) -> list[Part]:
-        ends = sources[start:stop], targets[start:stop]
-        nodes = [np.column_stack(ends)] if labels is None else [*map(labels.take, ends)]
+        ends = (sources[start:stop], down), (targets[start:stop], across)
+        nodes = [at[:, None] if labels is None else labels.take(at) for at, labels in ends]
         return [*nodes, values[start:stop, None]]
 
     return Output(["source", "target", value_name], (len(values), 3), rows)

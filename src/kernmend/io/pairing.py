@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from kernmend._tables.labels import positions_of
-from kernmend.io.dataset import Dataset, TextColumn
+from kernmend.io.dataset import Dataset, as_labels
 
 
 def with_same_features(table: Dataset, other: Dataset, between: str) -> tuple[Dataset, Dataset]:
@@ -42,7 +41,7 @@ def _with_features(table: Dataset, names: list[str], between: str) -> Dataset:
     places = positions_of(_features(table, between), names)
     if between == "rows":
         return replace(table, values=_spread(table.values, places, len(names)), column_names=names)
-    labels = TextColumn("", 0, pd.Series(names))
+    labels = as_labels(names)
     values = _spread(table.values.T, places, len(names)).T.tocsr()
     return replace(table, values=values, text_columns=[labels], id_column=labels)
 

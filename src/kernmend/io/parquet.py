@@ -26,6 +26,7 @@ from kernmend.io.roles import (
     choose_id_column,
     holds_lists,
     numbers_are_labels,
+    require_numbers,
     roles_like,
     stated_missing_words,
     stated_roles,
@@ -61,51 +62,31 @@ def as_dataset(
         table, n_index, order = _with_index_first(table, rows, n_rows)
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     has_numbers = [is_numeric(column.type) for column in table.columns]
-    stated = stated_roles(names, options, has_numbers)
-    roles = _index_roles(table, names, n_index, options) | stated
-    if options.columns:  # A pattern such as * leaves the index be.
-        roles |= {j: names[j] in options.number_columns for j in range(n_index)}
-    given = roles_like(names, options) | roles
-    if like is not None:
-        roles = {column.position: False for column in like.text_columns if column.is_set_aside}
-        given = dict.fromkeys(range(len(names)), False) | dict.fromkeys(like.data_positions(), True)
-    is_bare_matrix = square and table.num_columns == table.num_rows
-    data: dict[int, np.ndarray] = {}
-    text_columns, types, kept = [], {}, []
-    for j, (name, column) in enumerate(zip(names, table.columns, strict=True)):
-        role = given.get(j, True if is_bare_matrix else None)
-        numbers = None if role is False else _as_numbers(name, column, role, options, rows)
-        may_label = role is None and numbers is not None and (j == 0 or not square)
-        if numbers is None or (
-            may_label
-            and (
-                _is_spoilt(column.type, numbers) or numbers_are_labels(name, numbers, j == 0, rows)
-            )
-        ):
-            with damaged_as_error("a Parquet file"):
-                cells, typed = _as_series(column), column.combine_chunks()
-            if j in given and j not in roles and column.null_count == len(column):
-                cells = pd.Series([""] * len(column))  # holes, since `like` has text there
-            text_columns.append(TextColumn(name, j, cells, typed, is_set_aside=j in roles))
-            kept += [text_columns[-1].as_cells()] if options.keep_cells else []
-        else:
-            data[j] = numbers
-            if np.isnan(numbers).all() and j not in given:
-                types[j] = StoredType(pa.null())
-            elif pa.types.is_boolean(column.type):
-                types[j] = StoredType(column.type)
-            elif not (square or like) and are_whole(numbers):  # pandas has floats for holes
-                types[j] = StoredType(pa.int64())
-            if options.keep_cells:
-                typed, is_text = column.combine_chunks(), str(column.type) in STRINGS
-                kept.append(Cells(typed.cast(TEXT).fill_null("") if is_text else None, typed))
-    if not data and not (options.allow_text_only or options.long):
-        raise ValueError("no column is numeric; --number-columns names those that should be")
+    if like is None:
+        stated = _index_roles(table, names, n_index, options)
+        stated |= stated_roles(names, options, has_numbers)
+        if options.columns:  # A pattern such as * leaves the index be.
+            stated |= {j: names[j] in options.number_columns for j in range(n_index)}
+        roles = roles_like(names, options) | stated
+    else:
+        stated = {column.position: False for column in like.text_columns if column.is_set_aside}
+        roles = dict.fromkeys(range(len(names)), False) | dict.fromkeys(like.data_positions(), True)
+    data = _data_columns(table, names, roles, rows, options, square)
+    require_numbers(len(data), options)
+    text_columns = [
+        _text_column(name, j, table.column(j), j in stated, j in roles)
+        for j, name in enumerate(names)
+        if j not in data
+    ]
     is_single = bool(data) and all(table.column(j).type == pa.float32() for j in data)
     values = np.empty((table.num_rows, len(data)), np.float32 if is_single else np.float64)
     for k, numbers in enumerate(data.values()):
         values[:, k] = numbers
-    original = Original(kept, "parquet", schema=schema, order=order) if kept else None
+    original = None
+    if options.keep_cells and names:
+        texts = {column.position: column.as_cells() for column in text_columns}
+        kept = [_cells(table.column(j)) if j in data else texts[j] for j in range(len(names))]
+        original = Original(kept, "parquet", schema=schema, order=order)
     if like is not None:
         return like.with_rows(values, text_columns, rows + 1, original)
     notes: list[str] = []
@@ -118,12 +99,61 @@ def as_dataset(
         text_columns,
         choose_id_column(text_columns, names, options, notes, measured),
         notes,
-        stored_types=types,
+        stored_types=_stored_types(table, data, roles, square),
         missing_words=stated_missing_words(options),
         hints=type_hints(names, options),
         lines=rows + 1,
         original=original,
     )
+
+
+def _data_columns(
+    table: pa.Table,
+    names: list[str],
+    roles: dict[int, bool],
+    rows: np.ndarray,
+    options: ReadOptions,
+    square: bool,
+) -> dict[int, np.ndarray]:
+    """Return the numbers of the columns that are data by their role, or else by their cells."""
+    data, is_bare_matrix = {}, square and table.num_columns == table.num_rows
+    for j, (name, column) in enumerate(zip(names, table.columns, strict=True)):
+        role = roles.get(j, True if is_bare_matrix else None)
+        if role is False or (numbers := _as_numbers(name, column, role, options, rows)) is None:
+            continue
+        may_label = role is None and (j == 0 or not square)
+        if not may_label or not (
+            _is_spoilt(column.type, numbers) or numbers_are_labels(name, numbers, j == 0, rows)
+        ):
+            data[j] = numbers
+    return data
+
+
+def _text_column(name: str, j: int, column: Any, is_set_aside: bool, has_role: bool) -> TextColumn:
+    with damaged_as_error("a Parquet file"):
+        cells, typed = _as_series(column), column.combine_chunks()
+    if has_role and not is_set_aside and column.null_count == len(column):
+        cells = pd.Series([""] * len(column))  # holes, since an earlier table has text there
+    return TextColumn(name, j, cells, typed, is_set_aside)
+
+
+def _cells(column: Any) -> Cells:
+    typed, is_text = column.combine_chunks(), str(column.type) in STRINGS
+    return Cells(typed.cast(TEXT).fill_null("") if is_text else None, typed)
+
+
+def _stored_types(
+    table: pa.Table, data: dict[int, np.ndarray], roles: dict[int, bool], square: bool
+) -> dict[int, StoredType]:
+    types = {}
+    for j, numbers in data.items():
+        if np.isnan(numbers).all() and j not in roles:
+            types[j] = StoredType(pa.null())
+        elif pa.types.is_boolean(table.column(j).type):
+            types[j] = StoredType(pa.bool_())
+        elif not square and are_whole(numbers):  # pandas has floats for holes
+            types[j] = StoredType(pa.int64())
+    return types
 
 
 def _is_spoilt(stored: pa.DataType, numbers: np.ndarray) -> bool:

@@ -3,9 +3,8 @@
 import re
 
 import numpy as np
-import pandas as pd
 
-from kernmend.io.dataset import Dataset, TextColumn
+from kernmend.io.dataset import Dataset, as_labels
 from kernmend.io.delimited import check_text_size
 
 _NAME_WIDTH = 10  # In the strict layout, a name may have spaces and touch the first entry.
@@ -42,7 +41,7 @@ def read_phylip(utf8: bytes, notes: list[str]) -> Dataset | None:
                 notes.append("-1 as unknown")
             if not any(names):
                 return Dataset(values, notes=notes)
-            labels = TextColumn("", 0, pd.Series(names))
+            labels = as_labels(names)
             return Dataset(values, names, [labels], labels, notes)
     return None
 

@@ -1,11 +1,15 @@
 """The two entry points for reading: a data table, and a symmetric matrix."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 from scipy import sparse
 
 from kernmend._core.memory import require_memory
+from kernmend._core.types import FilePath
+from kernmend._core.wording import flag
 from kernmend.io.arrays import read_npy, read_npz
 from kernmend.io.cells import Cells, Original
 from kernmend.io.dataset import Dataset, StoredType
@@ -22,10 +26,8 @@ from kernmend.io.source import Source, as_source, open_source
 from kernmend.io.square import as_square, rows_of_columns
 from kernmend.io.workbook import read_workbook
 
-PathName = str | os.PathLike[str]
 
-
-def read_table(path: PathName, options: ReadOptions | None = None) -> Dataset:
+def read_table(path: FilePath, options: ReadOptions | None = None) -> Dataset:
     """Read a data table, whatever its format and spelling.
 
     Parameters
@@ -65,10 +67,11 @@ def read_table(path: PathName, options: ReadOptions | None = None) -> Dataset:
     >>> table.notes[:3]
     ['semicolon-separated', 'header in line 1', 'decimal commas']
     """
-    return _read(path, options, square=False)
+    with naming_file(path):
+        return read_source(as_source(path), options or ReadOptions())
 
 
-def read_matrix(path: PathName, options: ReadOptions | None = None) -> Dataset:
+def read_matrix(path: FilePath, options: ReadOptions | None = None) -> Dataset:
     """Read a square matrix, with the same labels on both axes and both triangles filled.
 
     Columns are put in the order of the row labels. A triangle that is empty or zero is mirrored.
@@ -105,17 +108,20 @@ def read_matrix(path: PathName, options: ReadOptions | None = None) -> Dataset:
     a  1.0  0.6
     b  0.6  1.0
     """
-    return _read(path, options, square=True)
+    with naming_file(path):
+        return read_source(as_source(path), options or ReadOptions(), square=True)
 
 
-def display_name(path: PathName) -> str:
+def display_name(path: FilePath) -> str:
     """Return how messages refer to an input."""
     return "standard input" if path == "-" else os.fspath(path)
 
 
-def _read(path: PathName, options: ReadOptions | None, square: bool) -> Dataset:
+@contextmanager
+def naming_file(path: FilePath) -> Iterator[None]:
+    """Say in which input a fault lies."""
     try:
-        return read_source(as_source(path), options or ReadOptions(), square)
+        yield
     except ValueError as error:
         raise ValueError(f"{display_name(path)}: {error}") from error
 
@@ -160,8 +166,7 @@ def _refuse_table_options(options: ReadOptions) -> None:
     """Refuse options whose neglect would change the numbers."""
     for name in ("id_column", "text_columns", "columns", "skip_rows", "skip_footer"):
         if getattr(options, name):
-            flag = "--" + name.replace("_", "-")
-            raise ValueError(f"{flag} does not apply to .npy, .npz, LIBSVM or PHYLIP files")
+            raise ValueError(f"{flag(name)} does not apply to .npy, .npz, LIBSVM or PHYLIP files")
 
 
 def _plain_numbers(dataset: Dataset, options: ReadOptions) -> Dataset:

@@ -61,10 +61,16 @@ def _model_roles(names: Sequence[str], options: ReadOptions) -> dict[int, str]:
         return {}
     roles = dict.fromkeys(model.column_names, "data")
     if options.allow_text_only:  # A frame leaves out the empty columns.
-        all_names = model.all_names(model.column_names)
+        all_names = model.names()
         roles |= {all_names[j]: "aside" for j, held in model.stored_types.items() if held.is_empty}
     roles |= {c.name: "aside" if c.is_set_aside else "text" for c in model.text_columns}
     return {j: roles[name] for j, name in enumerate(names) if name in roles}
+
+
+def require_numbers(n_columns: int, options: ReadOptions) -> None:
+    """Refuse a table without a column of data, unless its text is wanted."""
+    if not (n_columns or options.allow_text_only or options.long):
+        raise ValueError("no column is numeric; --number-columns names those that should be")
 
 
 def long_positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -114,7 +120,7 @@ def type_hints(names: Sequence[str], options: ReadOptions, holes: Collection[str
     reason: Any = "numbers" if "na" in map(str.lower, holes) else "none"
     known = {}
     if options.allow_text_only and (model := options.like) and model.column_names:
-        all_names = model.all_names(model.column_names)
+        all_names = model.names()
         known = {all_names[j]: held for j, held in model.column_types().items() if all_names[j]}
     return Hints(
         options.check_input,
@@ -179,33 +185,14 @@ def choose_id_column(
 
     `measured` are the columns that would be data, had the options not said otherwise.
     """
-    chosen: TextColumn | None
     if options.long:
         return None
+    chosen: TextColumn | None
     if options.id_column:
         position = find_column(options.id_column, names)
         chosen = next(column for column in text_columns if column.position == position)
-    else:
-        known = set(roles_like(names, options))
-        left_out = known | set(measured if options.columns else ())
-        if options.allow_text_only:  # There, an empty cell is a hole to fill and not a label.
-            holed = [c for c in text_columns if not is_label_name(c.name) and "" in c.text()]
-            left_out |= {column.position for column in holed}
-            left_out |= {c.position for c in text_columns if c.name in _spelled_out(options)}
-        model_labels = options.like and options.like.id_column
-        same = [c for c in text_columns if model_labels and c.name == model_labels.name]
-        by_promise = sorted(
-            (
-                column
-                for column in text_columns
-                if column.position not in left_out and _tells_rows_apart(column)
-            ),
-            key=lambda column: (not is_label_name(column.name), column.position),
-        )
-        named = [c for c in text_columns if is_id_name(c.name) and c.position not in known]
-        chosen = next(iter(same + by_promise + named), None)
-        if chosen is not None:
-            notes.append(f"row labels from column {_mention(chosen)}")
+    elif chosen := _likely_labels(text_columns, names, options, measured):
+        notes.append(f"row labels from column {_mention(chosen)}")
     # In a frame, text is data too.
     unused = [c for c in text_columns if c.is_set_aside or not options.allow_text_only]
     if others := [_mention(column) for column in unused if column is not chosen]:
@@ -213,14 +200,28 @@ def choose_id_column(
     return chosen
 
 
+def _likely_labels(
+    columns: list[TextColumn], names: Sequence[str], options: ReadOptions, measured: Collection[int]
+) -> TextColumn | None:
+    """Prefer the labels of the table `like`, then cells that all differ, then a name such as ID."""
+    known = set(roles_like(names, options))
+    left_out = known | set(measured if options.columns else ())
+    if options.allow_text_only:  # There, an empty cell is a hole to fill and not a label.
+        left_out |= {c.position for c in columns if not is_label_name(c.name) and "" in c.text()}
+        left_out |= {c.position for c in columns if c.name in _spelled_out(options)}
+    model_labels = options.like and options.like.id_column
+    same = [c for c in columns if model_labels and c.name == model_labels.name]
+    free = [c for c in columns if c.position not in left_out]
+    distinct = [c for c in free if c.cells.astype("string").is_unique]
+    distinct.sort(key=lambda column: not is_label_name(column.name))
+    named = [c for c in columns if is_id_name(c.name) and c.position not in known]
+    return next(iter(same + distinct + named), None)
+
+
 def _spelled_out(options: ReadOptions) -> set[str]:
     """Return the names, unlike patterns and IDs, that were chosen as data."""
     names = {name.strip() for pattern in options.columns for name in pattern.split(",")}
     return {name for name in names if not is_label_name(name)}
-
-
-def _tells_rows_apart(column: TextColumn) -> bool:
-    return bool(column.cells.astype("string").is_unique)
 
 
 def _mention(column: TextColumn) -> str:

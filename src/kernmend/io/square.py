@@ -11,7 +11,7 @@ from scipy import sparse
 from kernmend._core.wording import as_argument, counted, quote
 from kernmend._tables.labels import positions_of
 from kernmend._tables.matrix_mistakes import blank_triangle, mirrored
-from kernmend.io.dataset import Dataset, TextColumn
+from kernmend.io.dataset import Dataset, TextColumn, as_labels
 
 _MOST_MARGINS = 4  # rows or columns of totals, means and the like
 _CORNER = 100
@@ -59,7 +59,7 @@ def _with_diagonal(dataset: Dataset) -> Dataset:
     values = np.pad(dataset.values, margins, constant_values=np.nan)
     if blank_triangle(values) is None:
         return dataset
-    labels = TextColumn("", 0, pd.Series(names))
+    labels = as_labels(names)
     return Dataset(values, names, [labels], labels, dataset.notes)
 
 
@@ -113,8 +113,7 @@ def _remedy_for_shape(dataset: Dataset) -> str:
     values, rows, columns = dataset.values, dataset.row_names, dataset.column_names
     (n, p), n_text = values.shape, len(dataset.text_columns)
     if p + n_text == 3 and (n_text == 2 or n > p + 1):
-        names = dataset.all_names(columns or [""] * p)
-        flag = as_argument(names, range(3))
+        flag = as_argument(dataset.names(), range(3))
         return f"if it lists pairs, pass --long {flag}; `kernmend affinity` takes a data table"
     remedies, size = [], min(n, p)
     if rows and columns:  # Totals may stand on both sides, in different numbers.

@@ -13,7 +13,8 @@ from xopen import xopen
 
 from kernmend._core.atomic import replacing, scratch_folder
 from kernmend._core.memory import format_bytes
-from kernmend.io import binary_writers
+from kernmend._core.types import FilePath
+from kernmend.io.binary_writers import write_npy, write_npz, write_parquet, write_xlsx
 from kernmend.io.libsvm import write_libsvm
 from kernmend.io.limits import check_sheet
 from kernmend.io.output import Output
@@ -22,11 +23,11 @@ from kernmend.io.text_writers import write_text
 _DELIMITERS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t", ".tab": "\t"}
 LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 _BINARY_WRITERS: dict[str, Callable[[Path, Output], None]] = {
-    ".xlsx": binary_writers.write_xlsx,
-    ".parquet": binary_writers.write_parquet,
-    ".pq": binary_writers.write_parquet,
-    ".npy": binary_writers.write_npy,
-    ".npz": binary_writers.write_npz,
+    ".xlsx": write_xlsx,
+    ".parquet": write_parquet,
+    ".pq": write_parquet,
+    ".npy": write_npy,
+    ".npz": write_npz,
 }
 _LEAST_BYTES_PER_CELL = {**dict.fromkeys(_DELIMITERS, 2), ".npy": 4}
 _PACKED = (".gz", ".bz2", ".xz", ".zst")
@@ -43,9 +44,9 @@ def holds_all_of(suffix: str, source_format: str) -> bool:
     return suffix in suffixes.get(source_format, ())
 
 
-def output_format(path: str | os.PathLike[str] | None) -> str:
+def output_format(path: FilePath) -> str:
     """Return the suffix that decides the format of `path`, and refuse one that has no writer."""
-    if path is None or path == "-":
+    if path == "-":
         return ".csv"
     name = Path(Path(path).name.lower())
     is_packed = name.suffix in _PACKED
@@ -58,12 +59,12 @@ def output_format(path: str | os.PathLike[str] | None) -> str:
     )
 
 
-def check_room(path: str | os.PathLike[str] | None, n_rows: int, n_columns: int) -> None:
+def check_room(path: FilePath, n_rows: int, n_columns: int) -> None:
     """Refuse a result of this shape if its format or the disk cannot hold it."""
     suffix = output_format(path)
     if suffix == ".xlsx":
         check_sheet(n_rows, n_columns)
-    if path is None or path == "-" or _is_stream(path) or Path(path).suffix.lower() != suffix:
+    if _is_stream(path) or Path(path).suffix.lower() != suffix:
         return
     needed = n_rows * n_columns * _LEAST_BYTES_PER_CELL.get(suffix, 0)
     if needed > (free := shutil.disk_usage(Path(path).parent).free):
@@ -73,16 +74,13 @@ def check_room(path: str | os.PathLike[str] | None, n_rows: int, n_columns: int)
         )
 
 
-def write(
-    output: Output, path: str | os.PathLike[str] | None = None, escape_formulas: bool = True
-) -> None:
-    """Write a result. A file appears only once it is complete; None or "-" is standard output."""
+def write(output: Output, path: FilePath = "-", escape_formulas: bool = True) -> None:
+    """Write a result. A file appears only once it is complete; "-" is standard output."""
     suffix = output_format(path)
-    name = "-" if path is None else os.fspath(path)
-    if output.n_more and (name == "-" or _is_stream(name)):
-        _write_once_whole(output, name, escape_formulas)
+    if output.n_more and _is_stream(path):
+        _write_once_whole(output, path, escape_formulas)
         return
-    if path is None or path == "-":
+    if path == "-":
         with _standard_output() as stream:
             _write_lines(stream, suffix, output, escape_formulas)
         return
@@ -97,20 +95,20 @@ def write(
                 _write_lines(stream, suffix, output, escape_formulas)
 
 
-def _write_once_whole(output: Output, name: str, escape_formulas: bool) -> None:
+def _write_once_whole(output: Output, path: FilePath, escape_formulas: bool) -> None:
     """A fault in a late block must leave nothing in a pipe either."""
     with scratch_folder() as folder:
-        write(output, whole := folder / Path(name).name, escape_formulas)
+        write(output, whole := folder / Path(path).name, escape_formulas)
         with (
             open(whole, "rb") as file,
-            _standard_output() if name == "-" else open(name, "wb") as to,
+            _standard_output() if path == "-" else open(path, "wb") as to,
         ):
             shutil.copyfileobj(file, to)
 
 
-def _is_stream(path: str | os.PathLike[str]) -> bool:
-    """Whether this is a pipe or a device, which is never replaced."""
-    return os.path.exists(path) and not os.path.isfile(path)
+def _is_stream(path: FilePath) -> bool:
+    """Whether this is standard output, a pipe or a device, which is never replaced."""
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path))
 
 
 @contextmanager

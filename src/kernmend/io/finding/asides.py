@@ -49,35 +49,37 @@ def without_footer(grid: Grid, rows: Indices, skip_footer: int | None, notes: li
 
 def without_totals(grid: Grid, rows: Indices, check_input: bool, notes: list[str]) -> Indices:
     """Drop the last rows if they are labelled as sums or means, and their numbers are those."""
-    first, least = len(rows), max(1, len(rows) - _MOST_SUMMARIES)
-    while first > least and _has_summary_label(grid, rows[first - 1], rows[: first - 1]):
-        first -= 1
+    first = _start_of_summaries(grid, rows)
     for end in range(first, len(rows)):
         if all(_sums_up(grid, row, rows[:end]) for row in rows[end:]):
             note_skipped(grid, rows[end:], "totals (--skip-footer 0 keeps them)", notes)
             return rows[:end]
     if first < len(rows) and check_input:
         last, largest = grid.values[rows[first]], np.fmax.reduce(grid.values[rows[:first]])
-        n_below = np.count_nonzero((grid.kinds[rows[first] :] != Kind.EMPTY).any(axis=1))
         if (last > largest).any() and not (last <= largest).any():
-            raise ValueError(
-                f"{grid.name_line(rows[first])} looks like a total, but is not that of the rows "
-                f"above; pass --skip-footer {n_below} to leave it out or --skip-footer 0 to keep it"
-            )
+            _refuse_total(grid, rows[first], "a total, but is not that of the rows above")
     return rows
 
 
 def refuse_totals(grid: Grid, rows: Indices) -> None:
     """Refuse last rows that are labelled as sums or means, which are too many to add up."""
+    if (first := _start_of_summaries(grid, rows)) < len(rows):
+        _refuse_total(grid, rows[first], "a total")
+
+
+def _start_of_summaries(grid: Grid, rows: Indices) -> int:
     first, least = len(rows), max(1, len(rows) - _MOST_SUMMARIES)
     while first > least and _has_summary_label(grid, rows[first - 1], rows[: first - 1]):
         first -= 1
-    if first < len(rows):
-        n_below = np.count_nonzero((grid.kinds[rows[first] :] != Kind.EMPTY).any(axis=1))
-        raise ValueError(
-            f"{grid.name_line(rows[first])} looks like a total; pass --skip-footer {n_below} to "
-            "leave it out or --skip-footer 0 to keep it"
-        )
+    return first
+
+
+def _refuse_total(grid: Grid, row: int, what: str) -> None:
+    n_below = np.count_nonzero((grid.kinds[row:] != Kind.EMPTY).any(axis=1))
+    raise ValueError(
+        f"{grid.name_line(row)} looks like {what}; pass --skip-footer {n_below} to leave it out "
+        "or --skip-footer 0 to keep it"
+    )
 
 
 def _sums_up(grid: Grid, row: int, above: Indices) -> bool:

@@ -22,6 +22,7 @@ from kernmend.io.roles import (
     holds_lists,
     missing_words,
     numbers_are_labels,
+    require_numbers,
     roles_like,
     stated_roles,
     type_hints,
@@ -33,34 +34,26 @@ _BOOLEAN = "(?i)^(true|false)$"
 
 
 def to_dataset(
-    grid: Grid,
-    layout: Layout,
-    options: ReadOptions,
-    square: bool,
-    notes: list[str],
-    like: Dataset | None = None,
+    grid: Grid, layout: Layout, options: ReadOptions, square: bool, notes: list[str]
 ) -> Dataset:
-    """Separate the data from the text columns, as they are in a sample `like` of the same file."""
+    """Separate the data from the text columns."""
     table = _Cells(grid, layout)
-    if like is not None:
-        return _like_sample(table, like, options)
     roles = stated_roles(table.names, options, np.asarray((table.kinds >= Kind.NUMBER).any(axis=0)))
     detected = _find_data_columns(table, square)
     is_data, given = detected.copy(), roles_like(table.names, options) | roles
     is_data[list(given)] = list(given.values())
     _refuse_uncomputed(table, [j for j, role in roles.items() if not role])
     data = np.flatnonzero(is_data)
-    if data.size == 0 and not (options.allow_text_only or options.long):
-        raise ValueError("no column is numeric; --number-columns names those that should be")
+    require_numbers(data.size, options)
     commas = _read_numbers(table, is_data, options, notes)
-    spellings = table.text_where(is_data & (table.kinds == Kind.MISSING), _SAMPLE).unique()
-    if len(spellings):
-        notes.append(f"{listing([quote(word) for word in spellings.to_pylist()])} as missing")
+    holes = table.text_where(is_data & (table.kinds == Kind.MISSING), _SAMPLE)
+    if spellings := holes.unique().to_pylist():
+        notes.append(f"{listing([quote(word) for word in spellings])} as missing")
 
     text_columns = [table.column(j, j in roles) for j in np.flatnonzero(~is_data).tolist()]
     measured = np.flatnonzero(detected).tolist()
     has_empty = bool((is_data & (table.kinds == Kind.EMPTY)).any())
-    hints = type_hints(table.names, options, spellings.to_pylist())
+    hints = type_hints(table.names, options, spellings)
     types = {} if square else _stored_types(table, is_data, given)
     empty = [quote(table.names[j] or j + 1) for j in types if types[j].is_empty]
     if empty and options.allow_text_only:
@@ -72,15 +65,16 @@ def to_dataset(
         choose_id_column(text_columns, table.names, options, notes, measured),
         notes,
         stored_types=types,
-        missing_words=missing_words(spellings.to_pylist(), has_empty, options),
+        missing_words=missing_words(spellings, has_empty, options),
         hints=replace(hints, commas=commas, line_word="line"),
         lines=grid.lines[layout.rows],
         original=_original(grid, layout, text_columns) if options.keep_cells else None,
     )
 
 
-def _like_sample(table: "_Cells", like: Dataset, options: ReadOptions) -> Dataset:
-    grid, layout, data = table.grid, table.layout, like.data_positions()
+def dataset_like(like: Dataset, grid: Grid, layout: Layout, options: ReadOptions) -> Dataset:
+    """Separate them as they are in a sample of the same file."""
+    table, data = _Cells(grid, layout), like.data_positions()
     _read_numbers(table, np.isin(np.arange(len(table.names)), data), options, [], like.hints.commas)
     texts = [replace(c, cells=table.text(c.position).to_pandas()) for c in like.text_columns]
     original = _original(grid, layout, texts) if options.keep_cells else None

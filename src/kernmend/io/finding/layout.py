@@ -73,7 +73,7 @@ def find_layout(grid: Grid, options: ReadOptions, square: bool, notes: list[str]
 def further_rows(
     grid: Grid, head: Layout, length: int, options: ReadOptions, is_last: bool
 ) -> Layout:
-    """Locate the table in later rows of a long file, whose first rows had up to `length` cells."""
+    """Locate the table in later rows of a large file, whose first rows had up to `length` cells."""
     is_empty, end = (grid.kinds == Kind.EMPTY).all(axis=1), len(grid.lines)
     if (rows := np.flatnonzero(~is_empty)).size:
         rows = all_rows = without_comments(grid, rows, [])

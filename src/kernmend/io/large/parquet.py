@@ -1,4 +1,4 @@
-"""A long Parquet file, in blocks."""
+"""A large Parquet file, in blocks."""
 
 from collections.abc import Iterator
 
@@ -7,15 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmend.io.dataset import Dataset
+from kernmend.io.large.base import LargeFile
 from kernmend.io.numbers import Kind, matches, parse_cells
 from kernmend.io.options import ReadOptions
 from kernmend.io.parquet import STRINGS, as_dataset, as_floats, is_numeric
 from kernmend.io.parquet_tables import parquet_tables
-from kernmend.io.pieces import LongFile
 from kernmend.io.source import Source
 
 
-class LongParquet(LongFile):
+class LargeParquet(LargeFile):
     """The blocks do not depend on the file's row groups."""
 
     def __init__(self, source: Source, options: ReadOptions, n_rows: int, n_columns: int) -> None:

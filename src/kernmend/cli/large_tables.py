@@ -1,4 +1,4 @@
-"""Fit a file that is too long to hold on a sample of its rows, and fill it block by block."""
+"""Fit a file that is too large to hold on a sample of its rows, and fill it block by block."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from kernmend._models.sampling import for_pieces, keys_in_use, sampled_groups
 from kernmend._tables.kinds import TypedTable, as_typed_table
 from kernmend.cli.framing import Framing
 from kernmend.io import Dataset
-from kernmend.io.pieces import LongFile
+from kernmend.io.large.base import LargeFile
 
 Keys = tuple[tuple[Key, ...], Key | None]  # of the group, and of the time
 Fill = Callable[[pd.DataFrame], pd.DataFrame]
@@ -25,10 +25,10 @@ _MARGIN_SHARE = 16  # A block that cuts a group also sees 1/16 of its length on 
 
 
 @dataclass
-class LongTable:
-    """A long file, and the `sample` by which its blocks are read and framed."""
+class LargeTable:
+    """A large file, and the `sample` by which its blocks are read and framed."""
 
-    file: LongFile
+    file: LargeFile
     sample: Dataset
     framing: Framing
     _orders: dict[Keys, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)

@@ -14,7 +14,7 @@ import pytest
 
 import kernmend as km
 from kernmend._models import sampling
-from kernmend.io import long_files, long_text, pieces, source
+from kernmend.io import large, source
 
 N = 400
 
@@ -22,10 +22,10 @@ N = 400
 @pytest.fixture(autouse=True)
 def short_limits(monkeypatch, tmp_path):
     monkeypatch.setattr(sampling, "sample_size", lambda n_columns: 100)
-    monkeypatch.setattr(pieces, "FEWEST_CELLS", 100)
-    monkeypatch.setattr(pieces, "_BLOCK_CELLS", 600)
-    monkeypatch.setattr(long_text, "_FEWEST_SURVEYED", 30)
-    monkeypatch.setattr(long_files, "_HEAD_BYTES", 2000)
+    monkeypatch.setattr(large.base, "FEWEST_CELLS", 100)
+    monkeypatch.setattr(large.base, "_BLOCK_CELLS", 600)
+    monkeypatch.setattr(large.text, "_FEWEST_SURVEYED", 30)
+    monkeypatch.setattr(large, "_HEAD_BYTES", 2000)
     monkeypatch.setattr(source, "_CHUNK", 1000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
@@ -141,7 +141,7 @@ def test_the_size_of_the_blocks_does_not_matter(run, rows, monkeypatch):
     rows["kind"] = (" " + rows["kind"]).where(rows.index < N // 2)
     rows.to_csv("in.csv", index=False)
     in_few = run("impute in.csv").frame(index_col=None)
-    monkeypatch.setattr(pieces, "_BLOCK_CELLS", 250)
+    monkeypatch.setattr(large.base, "_BLOCK_CELLS", 250)
     pd.testing.assert_frame_equal(run("impute in.csv").frame(index_col=None), in_few, atol=0.002)
     assert set(in_few["kind"]) == {" up", " down"}
 

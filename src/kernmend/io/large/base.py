@@ -1,4 +1,4 @@
-"""A file that is too long to hold, read in blocks of a fixed number of rows.
+"""A file that is too large to hold, read in blocks of a fixed number of rows.
 
 A sample from the whole file decides what each column holds. So that it can, it includes the first
 row with each shape of cell in each column: a hole, a fraction, a word.
@@ -13,7 +13,7 @@ from kernmend._models import sampling
 from kernmend.io.dataset import Dataset
 from kernmend.io.numbers import EXACT_INTEGERS, Kind
 
-FEWEST_CELLS = 1 << 23  # of a long file
+FEWEST_CELLS = 1 << 23  # of a large file
 _BLOCK_CELLS = 1 << 20
 _FIRST_WORDS = 10  # of a column, as one or two among numbers would pass for slips
 
@@ -23,7 +23,7 @@ def most_rows_held(n_columns: int) -> int:
     return max(2 * sampling.sample_size(n_columns), FEWEST_CELLS // max(n_columns, 1))
 
 
-class LongFile(ABC):
+class LargeFile(ABC):
     """Rows are counted from 0, without titles and remarks. Each method reads the file anew."""
 
     n_rows: int

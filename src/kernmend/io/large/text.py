@@ -1,4 +1,4 @@
-"""A long CSV-like file, in blocks. It is split and parsed as a short one is."""
+"""A large CSV-like file, in blocks. It is split and parsed as a small one is."""
 
 import io
 from collections.abc import Iterator
@@ -11,19 +11,19 @@ from kernmend._core.wording import counted
 from kernmend.io.dataset import Dataset
 from kernmend.io.delimited import Dialect, lines_of, split_rows
 from kernmend.io.encoding import decoding
-from kernmend.io.finding.columns import to_dataset
+from kernmend.io.finding.columns import dataset_like, to_dataset
 from kernmend.io.finding.layout import Layout, find_layout, further_rows
 from kernmend.io.grid import Grid, Row, build_grid
+from kernmend.io.large.base import LargeFile
 from kernmend.io.limits import MAX_TEXT_CELLS
 from kernmend.io.numbers import SYMBOLS, Kind
 from kernmend.io.options import ReadOptions
-from kernmend.io.pieces import LongFile
 from kernmend.io.source import Source, unpacked
 
 _FEWEST_SURVEYED = 1000  # rows, among which titles or a footer are told from the table
 
 
-class LongText(LongFile):
+class LargeText(LargeFile):
     """A first pass finds the lines that are no data, and refuses the rows that are malformed."""
 
     def __init__(
@@ -67,7 +67,7 @@ class LongText(LongFile):
         return self._dataset([row for k, row in enumerate(data) if k in wanted], like)
 
     def _rows(self) -> Iterator[Row]:
-        encoding, delimiter, skipped = self._dialect
+        (delimiter, skipped), encoding = self._dialect, self._options.encoding or "utf-8"
         with unpacked(self._source) as stream, decoding(encoding):
             lines = lines_of(io.TextIOWrapper(stream, encoding, newline=""), skipped)
             for row in split_rows(lines, delimiter, skipped):
@@ -92,10 +92,8 @@ class LongText(LongFile):
         self._asides.update(np.delete(grid.lines[: layout.end], layout.rows).tolist())
         if layout.end < len(grid.lines):
             self._end = int(grid.lines[layout.end])
-        odd, body = (
-            grid.matching(rf"^(0\d+|\d{{17,}})$|[{SYMBOLS}]"),
-            np.ix_(layout.rows, layout.columns),
-        )
+        odd = grid.matching(rf"^(0\d+|\d{{17,}})$|[{SYMBOLS}]")
+        body = np.ix_(layout.rows, layout.columns)
         kinds, values = grid.kinds[body], grid.values[body]
         values[(kinds == Kind.EITHER) & (np.abs(values) >= 1000)] /= 1000  # 2,250 may be a fraction
         self._witness(self.n_rows, kinds, values, odd[body])
@@ -106,4 +104,6 @@ class LongText(LongFile):
         data = np.flatnonzero([line not in self._asides for line, _ in rows])
         header = next(iter(np.flatnonzero(grid.lines == self._header).tolist()), None)
         layout = replace(self._head, rows=data, header=header, end=len(rows))
-        return to_dataset(grid, layout, self._options, False, list(self._notes), like)
+        if like is not None:
+            return dataset_like(like, grid, layout, self._options)
+        return to_dataset(grid, layout, self._options, False, list(self._notes))
