@@ -69,7 +69,7 @@ def test_infinite_entries_of_rolling_windows_are_undefined():
 
 
 def test_a_few_gaps_in_a_large_matrix(monkeypatch):
-    monkeypatch.setattr("kernmend._repair.pipeline._LARGE", 20)
+    monkeypatch.setattr("kernmend._repair.solving.unknown._LARGE", 20)
     rng = np.random.default_rng(0)
     A = np.corrcoef(rng.normal(size=(60, 200)))
     A[0, 1] = A[1, 0] = np.nan

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kernmend._core.matrices.asymmetry import source_asymmetry
-from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.sources import ArraySource
 from kernmend._core.matrices.spectrum import condition_number, eigenvalues, is_psd
@@ -82,7 +81,7 @@ def diagnose(A: MatrixLike, *, check_input: bool = True) -> Diagnosis:
     n = len(values)
     require_memory(20 * n * n, None, f"The spectrum of {n:,} rows", "diagnose a submatrix")
     estimate = open_matrix(A, symmetrize=True, overwrite=False)
-    matrix = ComputedMatrix(estimate.source, 1).to_dense()
+    matrix = estimate.to_dense()
     found = checked_survey(DenseMatrix(matrix, 1), estimate)
     if check_flag("check_input", check_input):
         refuse_mistakes(estimate, found)

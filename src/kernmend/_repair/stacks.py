@@ -58,7 +58,7 @@ class StackRepair:
                 raise ValueError(f"{name} must hold one matrix, or one for each in the stack")
         self.stack, self.single, self.keeps_variances = stack, single, keeps_variances
         steering = {name: options[name] for name in (*_STEERING, *_RESOURCES)}
-        self.settings, self.options = SolverSettings.checked(**steering), options
+        self.settings, self.options = SolverSettings(**steering), options
         self.wanted = Constraints(
             unknown=options["unknown"], min_eigenvalue=options["min_eigenvalue"]
         )
@@ -207,7 +207,7 @@ class StackRepair:
                 matrices,
                 floor and max(floor, eps * (self.n + 16)),  # less could fail Cholesky by rounding
                 2 * eps + 16 * np.finfo(float).eps,
-                max(_EXTRA_ACCURACY * settings.tolerance(self.n, self.dtype, None), 1e-15 * self.n),
+                max(_EXTRA_ACCURACY * settings.tolerance(self.n, self.dtype), 1e-15 * self.n),
                 settings.max_iter or _MOST_NEWTON_STEPS,
                 np.empty((team, floats)),
                 np.empty((team, integers), np.intc),

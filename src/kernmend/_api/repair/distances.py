@@ -9,7 +9,6 @@ from scipy.spatial.distance import squareform
 
 from kernmend._api.repair.general import like_input, with_labels
 from kernmend._core.errors import ConvergenceWarning, DataWarning, warn
-from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import require_memory, within_memory_limit
 from kernmend._core.options import check_flag
 from kernmend._core.overloads import keeps_container
@@ -102,7 +101,7 @@ def nearest_distances(
            [1.453, 0.   , 1.453],
            [2.906, 1.453, 0.   ]])
     """
-    settings = SolverSettings.checked(
+    settings = SolverSettings(
         tol=tol,
         max_iter=max_iter,
         n_threads=n_threads,
@@ -146,7 +145,7 @@ def _as_square(D: Any, limit: int | None) -> tuple[Any, bool]:
 
 
 def _checked_distances(estimate: Estimate) -> np.ndarray:
-    given = ComputedMatrix(estimate.source, 1).to_dense()
+    given = estimate.to_dense()
     largest = np.abs(given).max(where=np.isfinite(given), initial=0)
     if (apart := np.abs(given.diagonal()) > _DIAGONAL_ROUNDING * largest).any():
         i = int(apart.argmax())
@@ -189,10 +188,7 @@ def _repaired(
     if not weights.any():
         raise ValueError("weights must not be zero at every known distance")
     del squares
-    tol, max_iter = (
-        settings.tolerance(len(given), given.dtype, None),
-        settings.max_iter or _MAX_ITER,
-    )
+    tol, max_iter = settings.tolerance(len(given), given.dtype), settings.max_iter or _MAX_ITER
     monitor = Monitor("distances", tol=tol, callback=settings.callback, progress=settings.progress)
     with monitor:
         for gram, error in euclidean.nearest_grams(start, weights):  # noqa: B007

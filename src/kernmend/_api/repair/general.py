@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -183,13 +182,13 @@ def calibrate(
 
 def solver_settings(client: DaskClient = None, **options: Any) -> SolverSettings:
     """Check those keywords of `calibrate` that steer the solver."""
-    settings = SolverSettings.checked(**options)
-    if client is None:
-        return settings
-    from kernmend.distributed.backend import DaskBackend
+    settings = SolverSettings(**options)
+    if client is not None:
+        from kernmend.distributed.backend import DaskBackend
 
-    n_threads = options.get("n_threads")
-    return replace(settings, backend=DaskBackend(client, None if n_threads == -1 else n_threads))
+        n_threads = options.get("n_threads")
+        settings.backend = DaskBackend(client, None if n_threads == -1 else n_threads)
+    return settings
 
 
 def with_labels(A: Any, limit: int | None = None) -> Any:

@@ -8,7 +8,6 @@ import numpy as np
 
 from kernmend._api.repair.general import calibrate, like_input, with_labels
 from kernmend._core.errors import DataWarning, InfeasibleError, warn
-from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import (
     claim_memory,
     require_memory,
@@ -253,7 +252,7 @@ def nearest_covariance(
     size = (1 + (covariance is None)) * n * n * dtype.itemsize
     claim_memory(size, f"The correlations of {n:,} variables", "repair them with calibrate")
     if covariance is None:
-        covariance = ComputedMatrix(estimate.source, 1).to_dense()
+        covariance = estimate.to_dense()
     variances = covariance.diagonal().copy()
     if check_flag("check_input", options.pop("check_input")):
         least, greatest = (f.reduce(covariance, axis=None) for f in (np.fmin, np.fmax))

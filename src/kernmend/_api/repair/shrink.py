@@ -6,7 +6,6 @@ import numpy as np
 
 from kernmend._api.repair.general import like_input, with_labels
 from kernmend._core.errors import InfeasibleError
-from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.matrices.spectrum import has_cholesky, is_psd
 from kernmend._core.memory import require_memory, within_memory_limit
@@ -99,7 +98,7 @@ def shrink_to_valid(
            [0.707, 1.   , 0.707],
            [0.   , 0.707, 1.   ]])
     """
-    settings = SolverSettings.checked(n_threads=n_threads, memory_limit=memory_limit)
+    settings = SolverSettings(n_threads=n_threads, memory_limit=memory_limit)
     constraints = Constraints(fixed=fixed, min_eigenvalue=min_eigenvalue)
     A = with_labels(A, settings.limit)
     estimate = open_matrix(A, symmetrize=check_flag("symmetrize", symmetrize), overwrite=False)
@@ -107,7 +106,7 @@ def shrink_to_valid(
     job = f"Shrinking a {n:,} x {n:,} matrix"
     require_memory(_MATRICES_NEEDED * 8 * n * n, settings.limit, job, "use calibrate")
     constraints.bind(estimate)
-    given = ComputedMatrix(estimate.source, 1).to_dense()
+    given = estimate.to_dense()
     found = checked_survey(DenseMatrix(given, 1), estimate)
     if check_flag("check_input", check_input):
         refuse_mistakes(estimate, found)
@@ -134,7 +133,7 @@ def _goal(
         other = open_matrix(with_labels(target), symmetrize=False, overwrite=False, name="target")
         if other.n != estimate.n:
             raise ValueError(f"target must be {estimate.n} x {estimate.n}; got {other.n} rows")
-        goal = ComputedMatrix(other.source, 1).to_dense().astype(float, copy=False)
+        goal = other.to_dense().astype(float, copy=False)
         order = order_by_labels(other.labels, estimate.labels, "the labels of target", "those of A")
         goal = goal if order is None else goal[np.ix_(order, order)]
     if fixed is not None:

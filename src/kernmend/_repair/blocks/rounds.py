@@ -31,4 +31,4 @@ def run_rounds(
         change = squared**0.5 / max(norm, squared**0.5, 1e-300)
         run.step(change, lambda gain=gain: {**method.state(), "gain": gain})  # type: ignore[misc]
     run.flush()
-    return Solution(change, gain, True, None, method.result())
+    return Solution(change, gain, gain_certified=True, is_psd=None, matrix=method.result())

@@ -29,7 +29,7 @@ def finish(search: FactorSearch, last: np.ndarray) -> tuple[Solution, Repair]:
     repair, column = bounds.plan_repair(factor, values, search.anchor, norm)
     if column is not None:
         factor = np.column_stack([factor, column.astype(factor.dtype)])
-    solution = Solution(0.0, 0.0, False, None if bounds.unlisted else repair.is_psd)
+    solution = Solution(0.0, is_psd=None if bounds.unlisted else repair.is_psd)
     if box.rows_excluding_zero.size:
         require_memory(
             n * n * factor.itemsize,

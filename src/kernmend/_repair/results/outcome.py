@@ -1,7 +1,5 @@
 """From a solver's solution to the result that the user gets."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from kernmend._core.errors import ConvergenceWarning, warn
@@ -22,55 +20,56 @@ from kernmend._repair.statement.problem import ScaledProblem
 from kernmend._search.ranking import blank_rows
 
 
-@dataclass
-class Outcome:
-    estimate: Estimate
-    constraints: Constraints
-    problem: ScaledProblem
-    run: SolverRun
-    backend: Backend | None
-
-    def affinity(self, solution: Solution, found: Survey, *, is_dense: bool) -> Affinity:
-        """Warn if the solver fell short, and write the result over the input if that was asked."""
-        estimate, problem, run = self.estimate, self.problem, self.run
-        store = _result_matrix(solution, problem.user_box, run.n_threads)
-        converged, unclipped = solution.error <= run.tol, is_unclipped(store)
-        if self.constraints.min_eigenvalue and is_dense and not has_cholesky(store.to_dense()):
-            converged, solution.is_psd = False, None
-            solution.obstacle = "Cholesky fails on the result; raise min_eigenvalue or max_iter"
-        if not converged and not run.monitor.stopped:
-            remedy = solution.obstacle or f"raise max_iter (now {run.iteration_limit}) or tol"
-            warn(
-                f"{run.method} stopped after {run.n_iter} iterations at a relative error of about "
-                f"{solution.error:.2g}, with tol={run.tol:g}: {remedy}",
-                ConvergenceWarning,
-            )
-        if estimate.target is not None:
-            store = written_to(estimate.target, store)
-        if self.backend is not None:
-            store = self.backend.adopt(store)
-        is_free = self.constraints.unknown in ("free", "maxdet")
-        start = estimate.source if is_free else problem.started(estimate.source)
-        return Affinity(
-            store,
-            method=run.method,
-            labels=estimate.labels,
-            container=estimate.container,
-            factor=solution.factor,
-            extra_diagonal=solution.extra_diagonal,
-            gamma=estimate.origin.gamma if estimate.origin else None,
-            n_undefined=found.n_unknown_pairs,
-            no_evidence=blank_rows(found),
-            converged=converged,
-            history=run.monitor.history,
-            gain=None if np.isnan(solution.gain) else solution.gain,
-            gain_certified=solution.gain_certified,
-            is_psd=solution.is_psd,
-            start=None if estimate.overwrite else start,
-            unit=1 / problem.scale,
-            measure_now=estimate.origin is None,
-            unclipped=unclipped,
+def as_affinity(
+    solution: Solution,
+    estimate: Estimate,
+    constraints: Constraints,
+    problem: ScaledProblem,
+    found: Survey,
+    run: SolverRun,
+    backend: Backend | None,
+    *,
+    is_dense: bool,
+) -> Affinity:
+    """Warn if the solver fell short, and write the result over the input if that was asked."""
+    store = _result_matrix(solution, problem.user_box, run.n_threads)
+    converged, unclipped = solution.error <= run.tol, is_unclipped(store)
+    if constraints.min_eigenvalue and is_dense and not has_cholesky(store.to_dense()):
+        converged, solution.is_psd = False, None
+        solution.obstacle = "Cholesky fails on the result; raise min_eigenvalue or max_iter"
+    if not converged and not run.monitor.stopped:
+        remedy = solution.obstacle or f"raise max_iter (now {run.iteration_limit}) or tol"
+        warn(
+            f"{run.method} stopped after {run.n_iter} iterations at a relative error of about "
+            f"{solution.error:.2g}, with tol={run.tol:g}: {remedy}",
+            ConvergenceWarning,
         )
+    if estimate.target is not None:
+        store = written_to(estimate.target, store)
+    if backend is not None:
+        store = backend.adopt(store)
+    is_free = constraints.unknown in ("free", "maxdet")
+    start = estimate.source if is_free else problem.started(estimate.source)
+    return Affinity(
+        store,
+        method=run.method,
+        labels=estimate.labels,
+        container=estimate.container,
+        factor=solution.factor,
+        extra_diagonal=solution.extra_diagonal,
+        gamma=estimate.origin.gamma if estimate.origin else None,
+        n_undefined=found.n_unknown_pairs,
+        no_evidence=blank_rows(found),
+        converged=converged,
+        history=run.monitor.history,
+        gain=None if np.isnan(solution.gain) else solution.gain,
+        gain_certified=solution.gain_certified,
+        is_psd=solution.is_psd,
+        start=None if estimate.overwrite else start,
+        unit=1 / problem.scale,
+        measure_now=estimate.origin is None,
+        unclipped=unclipped,
+    )
 
 
 def _result_matrix(solution: Solution, box: Box, n_threads: int) -> SymmetricMatrix:

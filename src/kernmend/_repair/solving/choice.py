@@ -8,7 +8,7 @@ from kernmend._repair.dense.admm import suits_admm
 from kernmend._repair.factored.rank import SPARE, rounded_rank
 from kernmend._repair.solving.costs import Costs
 from kernmend._repair.solving.exact import warm_start_tol
-from kernmend._repair.solving.glance import binding_share, glance, sample_of
+from kernmend._repair.solving.glance import binding_share, extrapolated_rank, glance, sample_of
 from kernmend._repair.solving.run import POLISHED_ROWS, SINGLE_TOL, SolverRun
 from kernmend._repair.solving.task import Task
 from kernmend._repair.statement.box import Box
@@ -33,8 +33,8 @@ def choose(able: list[str], task: Task) -> tuple[str, Task]:
     is_free = "factored" in able and "newton" in able
     if is_dense and n > POLISHED_ROWS:
         task = replace(task, binding=binding_share(matrix.to_dense(), box))
-    if run.checkpoint is not None and run.checkpoint.method in able:
-        return run.checkpoint.method, replace(task, may_switch=is_free and is_dense)
+    if run.resumed_method in able:
+        return run.resumed_method, replace(task, may_switch=is_free and is_dense)
     if task.weights is not None:
         w = task.row_weights
         is_even = w is not None and w.max() <= _WIDEST_ROW_WEIGHTS * w.min()
@@ -42,7 +42,9 @@ def choose(able: list[str], task: Task) -> tuple[str, Task]:
     if able[0] not in ("factored", "newton"):
         return able[0], task
     if not is_dense or "newton" not in able:
-        rank = run.options.get("rank") or _width(glance(matrix, box, run).rank, n)
+        rank = (
+            run.options.get("rank") or task.first_rank or _width(glance(matrix, box, run).rank, n)
+        )
         return "factored", replace(task, first_rank=min(rank, n))
     dense = "admm" if is_free and suits_admm(task.binding, n, run) else "newton"
     narrow = Costs(n, min(2 * SPARE, n), task.binding)
@@ -61,12 +63,17 @@ def choose(able: list[str], task: Task) -> tuple[str, Task]:
     return dense, replace(task, first_rank=costs.rank) if warm < cold and not task.earlier else task
 
 
-def is_plainly_factored(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> bool:
-    """Whether no dense solver will be wanted: to take over, or to resolve a change near `tol`."""
+def plain_first_rank(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> int | None:
+    """Return the first width of a factor, if a sample shows that no dense solver will be wanted.
+
+    One would be wanted to take over from a slow run, or to resolve a change near `tol`.
+    """
     sample, sample_box = sample_of(matrix, box, run)
     seen = glance(sample, sample_box, run)
     is_easy = binding_share(sample.array, sample_box) == 0 and not box.rows_excluding_zero.size
-    return is_easy and seen.rank < _PLAIN_SHARE * sample.n and seen.change > _PLAIN_TOLS * run.tol
+    if is_easy and seen.rank < _PLAIN_SHARE * sample.n and seen.change > _PLAIN_TOLS * run.tol:
+        return _width(extrapolated_rank(seen.rank, sample.n, matrix.n), matrix.n)
+    return None
 
 
 def _width(rank: float, n: int) -> int:

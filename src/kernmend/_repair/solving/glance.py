@@ -36,11 +36,14 @@ def glance(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> Glance:
         return _at_whole(matrix, box, run)
     sample, sample_box = sample_of(matrix, box, run)
     rank, change, _ = _at_whole(sample, sample_box, run)
-    share = rank / sample.n
-    if is_dense and share > np.mean(_RANK_SHARES[1:]):  # then it grows at an unknown rate
+    if is_dense and rank / sample.n > np.mean(_RANK_SHARES[1:]):  # then it grows at an unknown rate
         return _at_whole(matrix, box, run)
-    power = float(np.interp(share, _RANK_SHARES, _RANK_POWERS))
-    return Glance(rank * (n / sample.n) ** power, change)
+    return Glance(extrapolated_rank(rank, sample.n, n), change)
+
+
+def extrapolated_rank(rank: float, n_sampled: int, n: int) -> float:
+    power = float(np.interp(rank / n_sampled, _RANK_SHARES, _RANK_POWERS))
+    return rank * (n / n_sampled) ** power
 
 
 def sample_of(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> tuple[DenseMatrix, Box]:

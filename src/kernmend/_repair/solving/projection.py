@@ -11,12 +11,15 @@ import numpy as np
 from kernmend._core.linalg import matmul
 from kernmend._core.matrices.base import bands
 from kernmend._core.matrices.dense import DenseMatrix
+from kernmend._core.matrices.spectrum import LEADING_BLOCK, has_cholesky, is_psd
+from kernmend._core.threads import blas_threads_for
 from kernmend._ext.tile_passes import squared_distance
 from kernmend._repair.solving.choice import choose
 from kernmend._repair.solving.earlier import Earlier
 from kernmend._repair.solving.run import Solution
 from kernmend._repair.solving.solvers import SOLVERS
 from kernmend._repair.solving.task import Task
+from kernmend._repair.statement.problem import ScaledProblem
 
 # An error below this share of the change is harmless. A further run aims this much lower.
 _HARMLESS, _TIGHTER = 0.1, 1e-2
@@ -42,16 +45,32 @@ def project(able: list[str], task: Task) -> Solution:
         run.flush()
         run.tol, run.resumed = max(_TIGHTER * min(run.tol, solution.error), finest), {}
         dense = solution.matrix if isinstance(solution.matrix, np.ndarray) else None
-        method, finer = (
-            run.method,
-            _run(able, replace(task, earlier=Earlier(solution.factor, dense))),
-        )
+        method = run.method
+        finer = _run(able, replace(task, earlier=Earlier(solution.factor, dense)))
         if finer.error >= solution.error:
             run.method = method
             break
         solution = finer
     run.tol = tol
     return solution
+
+
+def clipped_if_valid(
+    matrix: DenseMatrix, problem: ScaledProblem, floor: float, weights: np.ndarray | None
+) -> Solution | None:
+    """Return the user's matrix clipped to the box, if that is PSD: then it is the projection."""
+    n, box = matrix.n, problem.user_box
+    with blas_threads_for(n, matrix.n_threads):
+        for size in sorted({min(LEADING_BLOCK, n), n}):
+            clipped = matrix.array[:size, :size].copy()
+            (box if size == n else box.principal(np.arange(size))).project(clipped)
+            if not is_psd(clipped, floor) or (floor and not has_cholesky(clipped)):
+                return None
+    gain = 0.0
+    for rows in bands(n, 256):
+        change = (clipped[rows].astype(float) - matrix.array[rows]) * problem.scale
+        gain += float((change**2 * (1 if weights is None else weights[rows])).sum())
+    return Solution(0.0, gain / problem.scale / problem.scale, gain_certified=True, matrix=clipped)
 
 
 def _run(able: list[str], task: Task) -> Solution:

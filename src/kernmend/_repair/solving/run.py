@@ -27,7 +27,7 @@ def decomposition_dtype(n: int, dtype: np.dtype, tol: float) -> np.dtype:
 
 @dataclass
 class SolverRun:
-    """The settings and the record of one calibration."""
+    """The limits and the record of one calibration. `SolverSettings.new_run` makes it."""
 
     tol: float
     max_iter: int | None
@@ -58,6 +58,11 @@ class SolverRun:
     @property
     def iteration_limit(self) -> int:
         return self.max_iter or self.default_max_iter[self.method]
+
+    @property
+    def resumed_method(self) -> str:
+        """The method whose state the checkpoint holds. Empty if there is none."""
+        return "" if self.checkpoint is None else self.checkpoint.method
 
     def begin(self, method: str) -> None:
         """Record which method takes the next steps."""
@@ -117,9 +122,9 @@ class Solution:
     """
 
     error: float
-    gain: float
-    gain_certified: bool
-    is_psd: bool | None
+    gain: float = np.nan
+    gain_certified: bool = False
+    is_psd: bool | None = True
     matrix: np.ndarray | SymmetricMatrix | None = None
     factor: np.ndarray | None = None
     extra_diagonal: np.ndarray | None = None

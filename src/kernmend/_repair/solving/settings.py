@@ -1,8 +1,9 @@
 """The options of `calibrate` that steer the solver, checked."""
 
+import hashlib
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,16 @@ from kernmend._core.options import (
     check_integer,
     check_number,
 )
-from kernmend._core.progress import Callback
+from kernmend._core.progress import Callback, Monitor
 from kernmend._core.threads import resolve_threads
 from kernmend._core.types import FilePath, MemoryLimit
 from kernmend._repair.blocks.index_sets import check_index_sets, default_block_count
 from kernmend._repair.solving.backend import Backend
+from kernmend._repair.solving.checkpoint import Checkpoint
+from kernmend._repair.solving.run import SolverRun
 from kernmend._repair.solving.solvers import SOLVERS, method_names, standing_for
+from kernmend._repair.statement.constraints import Constraints
+from kernmend._repair.statement.estimate import Estimate, array_digest
 
 # The error levels off sooner, but until here pairs that no block has held still spoil neighbours.
 _BLOCK_TOL = 1e-3
@@ -37,25 +42,13 @@ _OPTION_CHECKS: dict[str, Callable[[str, Any], Any]] = {
 }
 
 
-@dataclass(frozen=True)
 class SolverSettings:
-    method: str
-    options: Mapping[str, Any]
-    n_blocks: int | None
-    tol: float | None
-    max_iter: int | None
-    seed: int
-    threads: int
-    given_limit: int | None
-    checkpoint: FilePath | None
-    callback: Callback | None
-    progress: bool
-    start: Any
+    """What the caller asked for. `new_run` fills in the defaults, which depend on the matrix."""
+
     backend: Backend | None = None
 
-    @classmethod
-    def checked(
-        cls,
+    def __init__(
+        self,
         *,
         method: str = "auto",
         method_options: Mapping[str, Any] | None = None,
@@ -69,53 +62,69 @@ class SolverSettings:
         checkpoint: FilePath | None = None,
         callback: Callback | None = None,
         progress: bool = False,
-    ) -> "SolverSettings":
-        check_choice("method", method, ("auto", *method_names()))
+    ) -> None:
+        self.method = check_choice("method", method, ("auto", *method_names()))
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable; got {callback!r}")
         if not isinstance(checkpoint, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be a path; got {checkpoint!r}")
-        return cls(
-            method,
-            _check_method_options(method, method_options),
-            None if n_blocks is None else check_integer("n_blocks", n_blocks),
-            None if tol is None else check_number("tol", tol, 0),
-            None if max_iter is None else check_integer("max_iter", max_iter),
-            as_seed(random_state),
-            resolve_threads(n_threads),
-            None if memory_limit is None else resolve_memory_limit(memory_limit),
-            checkpoint,
-            callback,
-            check_flag("progress", progress),
-            start,
-        )
+        self.start, self.checkpoint, self.callback = start, checkpoint, callback
+        self.options = _check_method_options(method, method_options)
+        self.n_blocks = None if n_blocks is None else check_integer("n_blocks", n_blocks)
+        self.tol = None if tol is None else check_number("tol", tol, 0)
+        self.max_iter = None if max_iter is None else check_integer("max_iter", max_iter)
+        self.seed, self.threads = as_seed(random_state), resolve_threads(n_threads)
+        self._limit = None if memory_limit is None else resolve_memory_limit(memory_limit)
+        self.progress = check_flag("progress", progress)
 
     @property
     def limit(self) -> int | None:
         """The bytes that are left. None stands for those available, which large jobs look up."""
-        return None if self.given_limit is None else room_under(self.given_limit)
+        return None if self._limit is None else room_under(self._limit)
 
     @property
     def uses_blocks(self) -> bool:
         return self.method != "auto" and not SOLVERS[self.method].is_exact
 
     def fitted_to(self, n: int) -> "SolverSettings":
-        options = dict(self.options)
-        if "index_sets" in options:
-            options["index_sets"] = check_index_sets(options["index_sets"], n)
-        return replace(self, options=options, threads=self.threads if n > _SERIAL_ROWS else 1)
+        """Return a copy that has been checked against a matrix of n rows."""
+        fitted = copy(self)
+        fitted.threads = self.threads if n > _SERIAL_ROWS else 1
+        if "index_sets" in self.options:
+            sets = check_index_sets(self.options["index_sets"], n)
+            fitted.options = self.options | {"index_sets": sets}
+        return fitted
 
-    def block_count(self, n: int) -> int:
-        return self.n_blocks or default_block_count(n)
-
-    def tolerance(self, n: int, dtype: np.dtype, exact_default: float | None) -> float:
+    def tolerance(self, n: int, dtype: np.dtype, exact_default: float | None = None) -> float:
         if self.tol is not None:
             return self.tol
         if not self.uses_blocks:
             return exact_default or (1e-4 if dtype == np.float32 else 1e-6)
         # Plain averaging shortens every change by the number of blocks.
         averaged = not self.options.get("extrapolate", True)
-        return _BLOCK_TOL / (self.block_count(n) / 2 if averaged else 1)
+        return _BLOCK_TOL / (self._block_count(n) / 2 if averaged else 1)
+
+    def new_run(self, estimate: Estimate, constraints: Constraints, limit: int) -> SolverRun:
+        """Begin a run, or resume it from its checkpoint."""
+        n, origin = estimate.n, estimate.origin
+        tol = self.tolerance(n, estimate.source.dtype, origin.tol if origin else None)
+        run = SolverRun(
+            tol,
+            self.max_iter,
+            Monitor("calibrate", tol=tol, callback=self.callback, progress=self.progress),
+            seed=self.seed,
+            n_threads=self.threads,
+            memory_limit=limit,
+            options=self.options,
+            n_blocks=self._block_count(n),
+            default_max_iter={name: solver.max_iter for name, solver in SOLVERS.items()},
+            width=max(constraints.widths.values(), default=0),
+        )
+        if self.checkpoint is not None:
+            run.resume(Checkpoint(self.checkpoint, self._fingerprint(estimate, constraints, tol)))
+        if self.method != "auto":
+            run.method = self.method
+        return run
 
     def warn_of_unused(self, solver: str) -> None:
         """`solver` is the first choice for the job."""
@@ -128,6 +137,19 @@ class SolverSettings:
             unused.append("start")
         for name in unused:
             warn(f"{name} has no effect on this problem with method={self.method!r}", DataWarning)
+
+    def _block_count(self, n: int) -> int:
+        return self.n_blocks or default_block_count(n)
+
+    def _fingerprint(self, estimate: Estimate, constraints: Constraints, tol: float) -> str:
+        """Identify all that decides the answer. Threads, memory and `max_iter` do not."""
+        options = {
+            name: array_digest(*value) if name == "index_sets" else value
+            for name, value in sorted(self.options.items())
+        }
+        job = self.method, options, self.n_blocks, tol, self.seed
+        text = repr((estimate.digest(), constraints.digest(), job))
+        return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _check_method_options(method: str, given: Mapping[str, Any] | None) -> dict[str, Any]:

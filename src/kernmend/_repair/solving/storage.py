@@ -17,7 +17,7 @@ from kernmend._core.matrices.dense import DenseMatrix, written_to
 from kernmend._core.matrices.sources import SingleSource, can_gather, unwrapped
 from kernmend._core.memory import available_memory, require_memory, resident_memory
 from kernmend._repair.factored import landmarks
-from kernmend._repair.solving.choice import is_plainly_factored
+from kernmend._repair.solving.choice import plain_first_rank
 from kernmend._repair.solving.run import SINGLE_TOL, SolverRun
 from kernmend._repair.solving.settings import SolverSettings
 from kernmend._repair.solving.solvers import SOLVERS
@@ -86,17 +86,21 @@ def store(
 
 def settled(
     matrix: SymmetricMatrix, estimate: Estimate, problem: ScaledProblem, solver: str, run: SolverRun
-) -> SymmetricMatrix:
-    """Exchange provisional tiles for the whole array, unless the factored method will do alone."""
+) -> tuple[SymmetricMatrix, int | None]:
+    """Exchange provisional tiles for the whole array, unless the factored method will do alone.
+
+    Also return that method's first rank, where it has been estimated on the way.
+    """
     if not matrix.is_provisional:
-        return matrix
-    resumed = run.checkpoint.method if run.checkpoint is not None else ""
-    if solver == "factored" and resumed in ("", solver) and not problem.floor.any():
+        return matrix, None
+    if solver == "factored" and run.resumed_method in ("", solver) and not problem.floor.any():
         start = ComputedMatrix(problem.started(_economical(estimate, solver, run)), run.n_threads)
-        if is_plainly_factored(start, problem.user_box, run):
-            return matrix
+        if problem.normalise is not None:
+            start = start.edited(problem.normalise)
+        if first_rank := plain_first_rank(start, problem.box, run):
+            return matrix, first_rank
     matrix.reserve(run.memory_limit)
-    return _dense(estimate, run.n_threads)
+    return _dense(estimate, run.n_threads), None
 
 
 def tiled(source: TileSource, n_threads: int, limit: int) -> ComputedMatrix:
@@ -135,9 +139,8 @@ def _economical(estimate: Estimate, solver: str, run: SolverRun) -> TileSource:
 
 
 def _dense(estimate: Estimate, n_threads: int) -> DenseMatrix:
-    if estimate.array is not None:
-        return DenseMatrix(estimate.array, n_threads)
-    return DenseMatrix(ComputedMatrix(estimate.source, n_threads).to_dense(), n_threads)
+    array = estimate.to_dense(n_threads) if estimate.array is None else estimate.array
+    return DenseMatrix(array, n_threads)
 
 
 def _store_for_blocks(estimate: Estimate, solver: str, run: SolverRun) -> SymmetricMatrix:

@@ -27,6 +27,7 @@ class Task:
     weights: np.ndarray | None = None
     backend: Backend | None = None
     unknown: np.ndarray | None = None  # a mask, for the solver that completes them
+    may_leave_free: bool = False  # where the largest determinant is out of reach
     first_rank: int | None = None
     binding: float = 0.0  # the share of the entries that bounds are likely to hold
     few_negative: bool = False

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 from kernmend._core.errors import InfeasibleError
-from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.memory import claim_memory
 from kernmend._core.options import check_choice, check_integer, check_number
 from kernmend._repair.statement.box import Box
@@ -126,7 +125,7 @@ class Constraints:
         if self.fixed is not None:
             values = estimate.array
             if values is None:
-                values = ComputedMatrix(estimate.source, n_threads).to_dense()
+                values = estimate.to_dense(n_threads)
             self._check_fixed(estimate, values, pinned)
             lower, upper = np.where(self.fixed, values, lower), np.where(self.fixed, values, upper)
             pinned = np.where(self.fixed.diagonal(), own_diagonal, pinned)

@@ -11,6 +11,7 @@ import numpy as np
 
 from kernmend._core.matrices.asymmetry import Asymmetry, source_asymmetry
 from kernmend._core.matrices.base import TileSource
+from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.sources import ArraySource
 from kernmend._core.matrices.survey import Survey
 from kernmend._core.memory import claim_memory
@@ -53,6 +54,10 @@ class Estimate:
     @property
     def n(self) -> int:
         return self.source.n
+
+    def to_dense(self, n_threads: int = 1) -> np.ndarray:
+        """Return a new, symmetric array."""
+        return ComputedMatrix(self.source, n_threads).to_dense()
 
     def name(self, i: int) -> str:
         return name_label(self.labels, i)

@@ -7,7 +7,6 @@ import numpy as np
 
 from kernmend._core.errors import DataWarning, warn
 from kernmend._core.matrices.base import SymmetricMatrix, TileSource
-from kernmend._core.matrices.computed import ComputedMatrix
 from kernmend._core.matrices.sources import EditedSource
 from kernmend._core.matrices.survey import Survey, sampled_survey, survey
 from kernmend._core.progress import Progress
@@ -35,8 +34,6 @@ class ScaledProblem:
     squares: float
     diagonal: np.ndarray
     diagonal_gain: float
-    # Whether unknown entries may be left free, where the largest determinant is out of reach.
-    may_leave_free: bool = False
 
     @classmethod
     def of(cls, found: Survey, user_box: Box, constraints: Constraints) -> "ScaledProblem":
@@ -164,8 +161,8 @@ def weights_of(
     estimate: Estimate, constraints: Constraints, found: Survey, n_threads: int
 ) -> np.ndarray | None:
     """Return the n x n weights, zero for free unknown entries, or None if there are none."""
-    weights, n = constraints.weights, estimate.source.n
+    weights, n = constraints.weights, estimate.n
     if constraints.unknown == "free" and found.n_unknown:
-        unknown = np.isnan(ComputedMatrix(estimate.source, n_threads).to_dense())
+        unknown = np.isnan(estimate.to_dense(n_threads))
         return np.where(unknown, 0.0, 1.0 if weights is None else weights)
     return None if weights is None else np.broadcast_to(weights, (n, n))

@@ -53,7 +53,7 @@ def _solve(task: Task, option: str, *, tops_up: bool) -> Solution:
         factor = _principal_axes(best.factor)
     squares = row_products(factor, factor)
     extra = np.clip(target.diagonal(), lowest, highest) - squares if tops_up else 0 * squares
-    return Solution(error, np.nan, False, True, factor=factor, extra_diagonal=np.maximum(extra, 0))
+    return Solution(error, factor=factor, extra_diagonal=np.maximum(extra, 0))
 
 
 def _best_of_starts(fit: Fit, width: int, run: SolverRun) -> tuple[Point, float]:

@@ -42,7 +42,7 @@ def solve_maxdet(task: Task) -> Solution:
         # If the clipped entries have a completion, clipping is their least repair.
         box.project(inside := matrix.copy())
         complete = partial(_complete_diagonal, task, inside, known, rounding)
-        if task.problem.may_leave_free:
+        if task.may_leave_free:
             return _within_budget(task, complete, inside, known)
         if (found := complete(np.inf)) is not None:
             return _completed(*found)
@@ -62,7 +62,7 @@ def solve_maxdet(task: Task) -> Solution:
 
 
 def _completed(matrix: np.ndarray, error: float) -> Solution:
-    return Solution(error, np.nan, False, True, matrix)
+    return Solution(error, matrix=matrix)
 
 
 def _within_budget(
