@@ -18,16 +18,16 @@ from kernmend._coclustering.fusion import (
 )
 from kernmend._coclustering.penalties import EPSILON, Root
 from kernmend._coclustering.problem import Problem
-from kernmend._coclustering.result import CoClustering
+from kernmend._coclustering.result import CoClustering, ObjectiveStep
 from kernmend._coclustering.starts import GRAPH_SOURCES, GraphSource
-from kernmend._coclustering.trace import Trace
 from kernmend._core.errors import ConvergenceWarning, warn
 from kernmend._core.memory import require_memory
 from kernmend._core.options import check_choice, check_integer, check_number
-from kernmend._core.progress import Callback
+from kernmend._core.progress import Callback, Monitor
 from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads
 from kernmend._core.types import Implicit, TableLike
+from kernmend._tables.cells import first_cell
 from kernmend._tables.table import Table, as_table
 
 ConvexSolver = Literal["auto", "dual", "fusion"]
@@ -134,8 +134,8 @@ def convex_bicluster(
         else:
             cells = Blocks.for_fusion(problem.data, graphs, resources.n_threads)
             iterates = descend_convex(cells, gammas, tol)
-        trace = Trace("convex_bicluster", tol, unit, callback, progress)
-        result = _solved(problem, iterates, trace, tol, max_iter, solver)
+        monitor = Monitor("convex_bicluster", tol=tol, callback=callback, progress=progress)
+        result = _solved(problem, iterates, monitor, tol, max_iter, solver)
     return replace(result, gap=result.history[-1].residual) if solver == "dual" else result
 
 
@@ -244,21 +244,17 @@ def cocluster(
             down, across = typical_lengths(cells)
             springs = Springs(gammas, penalty, (_SHORT * down, _SHORT * across))
             iterates = descend_concave(cells, springs)
-        trace = Trace("cocluster", tol, unit, callback, progress)
-        return _solved(problem, iterates, trace, tol, max_iter, solver)
+        monitor = Monitor("cocluster", tol=tol, callback=callback, progress=progress)
+        return _solved(problem, iterates, monitor, tol, max_iter, solver)
 
 
 def _checked(
     gamma_rows: float, gamma_columns: float, tol: float, max_iter: int
 ) -> tuple[tuple[float, float], float, int]:
-    return (
-        (
-            check_number("gamma_rows", gamma_rows, 0),
-            check_number("gamma_columns", gamma_columns, 0),
-        ),
-        check_number("tol", tol, 0, exclusive=True),
-        check_integer("max_iter", max_iter),
-    )
+    rows = check_number("gamma_rows", gamma_rows, 0)
+    columns = check_number("gamma_columns", gamma_columns, 0)
+    tol = check_number("tol", tol, 0, exclusive=True)
+    return (rows, columns), tol, check_integer("max_iter", max_iter)
 
 
 def _unitless(costs: tuple[float, float], unit: float, power: float) -> tuple[float, float]:
@@ -278,18 +274,24 @@ def _require_room_for_dual(problem: Problem) -> None:
 def _solved(
     problem: Problem,
     iterates: Iterator[Iterate],
-    trace: Trace,
+    monitor: Monitor,
     tol: float,
     max_iter: int,
     solver: str,
 ) -> CoClustering:
-    with trace:
+    unit = float(problem.units.scale)
+    with monitor:
         for last in islice(iterates, max_iter):
-            if trace.step(last.residual, last.objective) or last.meets(tol):
+            monitor.append(last.residual)
+            step, objective = monitor.history[-1], last.objective * unit * unit
+            monitor.history[-1] = ObjectiveStep(
+                step.iteration, step.seconds, step.residual, objective
+            )
+            if monitor.announce() or last.meets(tol):
                 break
-    if not (last.meets(tol) or trace.stopped):
+    if not (last.meets(tol) or monitor.stopped):
         warn(
-            f"{trace.label} stopped unfinished, at a residual of {last.residual:.1e} with "
+            f"{monitor.label} stopped unfinished, at a residual of {last.residual:.1e} with "
             f"tol={tol:g}; raise max_iter={max_iter} or tol",
             ConvergenceWarning,
         )
@@ -299,14 +301,14 @@ def _solved(
         last.blocks.expanded(),
         blocks.rows.labels,
         blocks.columns.labels,
-        objective=trace.history[-1]["objective"],
+        objective=objective,
         converged=last.meets(tol),
-        history=trace.history,
+        history=monitor.history,
         solver=solver,
     )
 
 
 def require_complete(table: Table) -> None:
-    if (holes := np.isnan(table.values)).any():
-        cell = table.name_cell(*divmod(int(holes.argmax()), holes.shape[1]))
+    if hole := first_cell(table, np.isnan):
+        cell = table.name_cell(*hole)
         raise ValueError(f"X is missing (NaN) at {cell}; use cocluster for a table with holes")

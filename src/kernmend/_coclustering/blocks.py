@@ -102,10 +102,8 @@ class Blocks:
     ) -> "Blocks":
         """Start with zeros in the holes, and with neighbours near one another in memory."""
         down, across = (graph.banded_order() for graph in graphs)
-        data, graphs = (
-            data[down].take(across, 1),
-            (graphs[0].subgraph(down), graphs[1].subgraph(across)),
-        )
+        data = data[down].take(across, 1)
+        graphs = graphs[0].subgraph(down), graphs[1].subgraph(across)
         cells = cls.of_cells(data, np.nan_to_num(data), graphs, n_threads, dtype)
         rows = replace(cells.rows, labels=np.argsort(down))
         return replace(cells, rows=rows, columns=replace(cells.columns, labels=np.argsort(across)))

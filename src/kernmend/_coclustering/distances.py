@@ -11,10 +11,7 @@ from kernmend._coclustering.sweep import Scale
 from kernmend._ext.tiles import add_distances
 from kernmend._search.graphs import Graph
 from kernmend._search.neighbours import MOST_EXACT, neighbour_graph
-from kernmend._search.squares import (
-    add_upper,
-    mirrored,
-)
+from kernmend._search.squares import add_upper, mirrored
 from kernmend._tables.scaling import observed_means
 
 _CELLS_PER_STACK = 2**19
@@ -63,10 +60,8 @@ class Fills:
 
     def _summed(self, root: bool, dtype: DTypeLike) -> np.ndarray:
         depth = min(len(self.scales), -(-_CELLS_PER_STACK // self._table.size))
-        total, stack = (
-            np.zeros((len(self), len(self))),
-            np.empty((depth, *self._table.shape), dtype),
-        )
+        total = np.zeros((len(self), len(self)))
+        stack = np.empty((depth, *self._table.shape), dtype)
         centre, used = observed_means(self._table).astype(dtype), 0
         for share, fill in self._each():
             np.subtract(fill, centre, out=stack[used])

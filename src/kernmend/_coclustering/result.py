@@ -8,6 +8,13 @@ from scipy import sparse
 from kernmend._core.progress import Step
 
 
+@dataclass(frozen=True, slots=True)
+class ObjectiveStep(Step):
+    """A step that also holds the objective, in the data's units."""
+
+    objective: float
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class CoClustering:
     """A table smoothed into blocks.

@@ -10,9 +10,8 @@ from kernmend._api.neighbors import Neighbors
 from kernmend._coclustering.distances import Fills
 from kernmend._coclustering.multiscale import Multiscale
 from kernmend._coclustering.problem import Problem
-from kernmend._coclustering.result import CoClustering
+from kernmend._coclustering.result import CoClustering, ObjectiveStep
 from kernmend._coclustering.sweep import Scale
-from kernmend._coclustering.trace import ObjectiveStep
 from kernmend._core.memory import resolve_memory_limit
 from kernmend._core.progress import Step
 from kernmend._core.threads import resolve_threads

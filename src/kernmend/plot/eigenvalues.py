@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from kernmend._core.options import check_integer
+from kernmend._repair.results.affinity import Affinity
 from kernmend._tables.table import as_table
 from kernmend.plot.style import BLUE, GREY, ORANGE, prepared_axes
 
@@ -72,9 +73,8 @@ def _eigenvalues(matrix: Any, kept: np.ndarray) -> tuple[np.ndarray, float]:
     """Return the falling eigenvalues of a principal submatrix, and their rounding error."""
     if len(kept) < np.shape(matrix)[0]:
         matrix = _submatrix(matrix, kept)
-    block = np.array(
-        as_table(matrix.matrix if hasattr(matrix, "history") else matrix, check_input=False).values
-    )
+    matrix = matrix.matrix if isinstance(matrix, Affinity) else matrix
+    block = np.array(as_table(matrix, check_input=False).values)
     epsilon, is_unknown = np.finfo(block.dtype).eps, np.isnan(block)
     known = block[~is_unknown & ~np.eye(len(block), dtype=bool)]
     block[is_unknown] = known.mean() if known.size else 0
@@ -83,7 +83,7 @@ def _eigenvalues(matrix: Any, kept: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _submatrix(matrix: Any, kept: np.ndarray) -> Any:
-    if hasattr(matrix, "history"):  # An Affinity, whose whole matrix may not fit in memory.
+    if isinstance(matrix, Affinity):  # Its whole matrix may not fit in memory.
         return np.array([matrix.rows(i, i + 1)[0, kept] for i in kept])
     if sparse.issparse(matrix):
         return sparse.csr_array(matrix)[kept][:, kept]

@@ -8,6 +8,7 @@ from matplotlib.patches import Patch
 
 from kernmend._api.model import TableModel
 from kernmend._core.options import check_integer
+from kernmend._core.wording import counted
 from kernmend._models.draws.sampler import draw_tables
 from kernmend._models.imputation.legal import ColumnChoice, chosen_columns
 from kernmend._tables.holdout import at_most_rows
@@ -20,6 +21,7 @@ _MOST_COLUMNS, _MOST_ROWS, _MOST_PAIRS = 40, 2000, 2
 _TOGETHER, _PLAIN = 0.3, 4
 _MOST_DRAWN_COLUMNS, _MOST_LEVELS, _BINS, _HALF_HEIGHT = 8, 10, 24, 0.42
 _OBSERVED = "#e6eef4"
+_MARK_STYLE = {"ha": "center", "va": "center", "size": "x-small", "parse_math": False}
 
 
 def holes(X: Any, *, ax: Any = None) -> Any:
@@ -57,15 +59,8 @@ def holes(X: Any, *, ax: Any = None) -> Any:
     shares, (n, p) = missing.mean(axis=0), missing.shape
     columns = np.argsort(-shares, kind="stable")[:_MOST_COLUMNS]
     sample = at_most_rows(missing[:, columns], 10 * _MOST_ROWS)
-    centred = sample - sample.mean(axis=0)
-    centred /= np.linalg.norm(centred, axis=0) + 1e-12
-    together = centred.T @ centred
-    together[together < max(_TOGETHER, _PLAIN / len(sample) ** 0.5)] = 0
-    order = [0]
-    while len(order) < len(columns):
-        order.append(
-            int(np.where(np.isin(range(len(columns)), order), -1, together[order[-1]]).argmax())
-        )
+    together = _correlations(sample)
+    order = _chained(together)
     pattern = sample[:, order]
     pattern = pattern[np.lexsort(~pattern.T[::-1])][:: -(-len(pattern) // _MOST_ROWS)]
 
@@ -86,6 +81,23 @@ def holes(X: Any, *, ax: Any = None) -> Any:
         title += "\nMissing together: " + "; ".join(pairs)
     ax.set_title(title, fontsize="medium", parse_math=False)
     return ax
+
+
+def _correlations(missing: np.ndarray) -> np.ndarray:
+    """Return those of the columns' holes, or 0 where they do not plainly go together."""
+    centred = missing - missing.mean(axis=0)
+    centred /= np.linalg.norm(centred, axis=0) + 1e-12
+    together = centred.T @ centred
+    together[together < max(_TOGETHER, _PLAIN / len(missing) ** 0.5)] = 0
+    return together
+
+
+def _chained(together: np.ndarray) -> list[int]:
+    """Start at the first column, and follow each with the most correlated of those left."""
+    order, left = [0], list(range(1, len(together)))
+    while left:
+        order.append(left.pop(together[order[-1], left].argmax()))
+    return order
 
 
 def fills(
@@ -145,28 +157,12 @@ def fills(
         step, tallest = 1 / len(heights[0]), max(np.max(heights), 1e-12)
         middles = (np.arange(len(heights[0])) + 0.5) * step
         for sign, colour, own in zip((-1, 1), (BLUE, ORANGE), heights, strict=True):
-            ax.bar(
-                middles,
-                sign * 0.8 * _HALF_HEIGHT * own / tallest,
-                (1 - gap) * step,
-                row,
-                color=colour,
-            )
+            lengths = sign * 0.8 * _HALF_HEIGHT * own / tallest
+            ax.bar(middles, lengths, (1 - gap) * step, row, color=colour)
         ax.axhline(row, color=GREY, linewidth=0.5)
         for x, text in marks:
-            ax.text(
-                x,
-                row + _HALF_HEIGHT,
-                text,
-                ha="center",
-                va="center",
-                size="x-small",
-                parse_math=False,
-            )
-    ticks = [
-        f"{names[typed.positions[j]]}\n{counts[j]:,} hole{'s' * int(counts[j] != 1)}"
-        for j in places
-    ]
+            ax.text(x, row + _HALF_HEIGHT, text, **_MARK_STYLE)
+    ticks = [f"{names[typed.positions[j]]}\n{counted(counts[j], 'hole')}" for j in places]
     ax.set_yticks(range(len(places)), ticks, fontsize="small", parse_math=False)
     ax.set(xticks=[], xlim=(-0.06, 1.06), ylim=(len(places) - 0.4, -0.5))
     ax.spines[:].set_visible(False)

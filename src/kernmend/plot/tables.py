@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from scipy import linalg, sparse
 
+from kernmend._core.wording import counted
 from kernmend._tables.containers import Labels
 from kernmend._tables.table import as_table
 from kernmend.plot.style import prepared_axes
@@ -69,9 +70,8 @@ def heatmap(X: Any, clusters: Any = None, *, standardize: bool = False, ax: Any 
         values = (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)
     if hasattr(clusters, "row_labels"):
         clusters = clusters.row_labels, clusters.column_labels
-    down, across = (
-        clusters if isinstance(clusters, tuple) and len(clusters) == 2 else (clusters, None)
-    )
+    is_pair = isinstance(clusters, tuple) and len(clusters) == 2
+    down, across = clusters if is_pair else (clusters, None)
     rows = _laid_out(values, _aligned(down, table.row_labels), "row")
     columns = _laid_out(values.T, _aligned(across, table.column_labels), "column")
 
@@ -149,8 +149,8 @@ def _colouring(values: Any) -> dict[str, Any]:
 def _name_axis(ax: Any, noun: str, layout: _Layout, labels: Labels, length: float) -> None:
     """Name the rows on the usual side, and their clusters opposite. `length` is in points."""
     is_down, n, count = noun == "row", len(layout.order), len(layout.names)
-    axis, text = ax.yaxis if is_down else ax.xaxis, f"{n:,} {noun}{'s' * (n > 1)}"
-    axis.set_label_text(f"{text} in {count:,} cluster{'s' * (count > 1)}" if count else text)
+    axis, text = ax.yaxis if is_down else ax.xaxis, counted(n, noun)
+    axis.set_label_text(f"{text} in {counted(count, 'cluster')}" if count else text)
     if (font := length / n / 1.1) >= _SMALLEST_FONT:
         names = [_shortened(i if labels is None else labels[i]) for i in layout.order.tolist()]
         _set_names(axis, np.arange(n), names, min(font, _LARGEST_FONT), length / n)

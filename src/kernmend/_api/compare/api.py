@@ -23,6 +23,7 @@ from kernmend._core.options import (
 )
 from kernmend._core.threads import blas_threads, resolve_threads
 from kernmend._core.types import Between, Implicit, TableLike
+from kernmend._core.wording import counted, listing
 from kernmend._similarity.metrics import METRICS, MetricName
 from kernmend._similarity.pairwise import checked_gamma
 from kernmend._similarity.preparation import prepared
@@ -157,7 +158,7 @@ def compare(
     title = (
         f"{'Imputers' if task == 'impute' else f'Estimators of {metric} affinity'} on "
         f"{len(rows):,} of {table.shape[0]:,} {between}, hiding {100 * hide:g}% of the observed "
-        f"cells, {n_repeats} repeat{'s' * (n_repeats > 1)}"
+        f"cells, {counted(n_repeats, 'repeat')}"
     )
     runs = {name: [repeat[name] for repeat in repeats] for name in chosen}
     return Comparison(task, title, runs, rows, _labels_at(table, rows), table.container)
@@ -183,11 +184,8 @@ def _sample(
     names += [table.name_column(j) for j in np.flatnonzero(empty)[:3]]
     if names:
         total = np.count_nonzero(counts == 0) + np.count_nonzero(empty)
-        others = f" and {total - len(names):,} more" if total > len(names) else ""
-        warn(
-            f"Left out, with no observed cell to compare on: {', '.join(names)}{others}",
-            DataWarning,
-        )
+        listed = listing(names, len(names), int(total))
+        warn(f"Left out, with no observed cell to compare on: {listed}", DataWarning)
     return rows, np.flatnonzero(~empty), np.ascontiguousarray(values[:, ~empty])
 
 

@@ -1,6 +1,7 @@
 """Tell the user where the model had little to go on."""
 
 from kernmend._core.errors import DataWarning, warn
+from kernmend._core.wording import listing
 from kernmend._similarity.model.estimate import ModelEstimate
 from kernmend._tables.coverage import Coverage
 from kernmend._tables.overlap import disjoint_pairs
@@ -22,12 +23,11 @@ def warn_of_assumptions(estimate: ModelEstimate) -> int:
         )
     if source.n_undefined:
         rows = source.undefined_rows
-        names = ", ".join(map(table.name_row, rows[:_NAMED]))
-        more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
+        names = listing([table.name_row(i) for i in rows[:_NAMED]], _NAMED, len(rows))
         cause = "constant" if estimate.record.is_centred else "all zero"
         sentences.append(
             f"{source.n_undefined:,} pairs are undefined and were set to 0: "
-            f"{names}{more} {'is' if len(rows) == 1 else 'are'} {cause}."
+            f"{names} {'is' if len(rows) == 1 else 'are'} {cause}."
         )
     # Two rows are tied together by all the others. Nothing ties two columns that never meet.
     n_apart, first = disjoint_pairs(table) if table.is_transposed else (0, None)
