@@ -17,7 +17,6 @@ from model_cases import (
 from table_cases import rmse
 
 import kernmend as km
-from kernmend._models import linear_cells
 from kernmend._similarity import pairwise_estimate
 from kernmend._similarity.model import estimate as estimate_module
 
@@ -99,7 +98,7 @@ def test_long_tables_are_fitted_on_a_sample_and_completed_in_batches(monkeypatch
     X = hide(full, 0.5)
     X[:-1, 0], X[-1, 0] = np.nan, full[-1, 0]
     whole = msd(dense(fit(X)), ordinary(full, "cosine"))
-    monkeypatch.setattr(linear_cells, "MOST_FITTED_ROWS", 200)
+    monkeypatch.setattr("kernmend._models.latent.predictor.MOST_FITTED_ROWS", 200)
     monkeypatch.setattr(estimate_module, "_CELLS_PER_BATCH", 3000)
     assert whole != msd(dense(fit(X)), ordinary(full, "cosine")) < 1.5 * whole
 

@@ -31,7 +31,7 @@ def expected_rows(
     with_std: bool = True,
     is_refined: bool = True,
 ) -> Expected:
-    """Return the expected values of some `rows`. Unless `is_refined`, each has only itfitted."""
+    """Return the expected values of some `rows`. Unless `is_refined`, each has only itself."""
     if (panel := fitted.panel) is None:
         return from_cells(fitted, new, rows, with_std, is_refined)
     typed = new or fitted.typed

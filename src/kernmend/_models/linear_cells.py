@@ -11,7 +11,7 @@ from kernmend._models.imputation.job import Imputation
 from kernmend._models.latent.predictor import (
     FIT_BYTES_PER_CELL,
     FIT_BYTES_PER_ROW,
-    MOST_FITTED_ROWS,
+    sample_rows,
 )
 from kernmend._models.linear import LinearFit, fit_linear
 from kernmend._models.parts import Parts
@@ -33,13 +33,7 @@ class LinearCells:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """A draw, and one for each column that it leaves empty."""
-        values = self.job.values
-        if len(values) <= MOST_FITTED_ROWS:
-            return np.arange(len(values))
-        rows = self.job.resources.rng("sample").choice(len(values), MOST_FITTED_ROWS, replace=False)
-        left_out = np.isnan(np.fmax.reduce(values[rows]))
-        return np.union1d(rows, np.isnan(values[:, left_out]).argmin(axis=0))
+        return sample_rows(self.job.values, self.job.resources.rng("sample"))
 
     def sample(self) -> np.ndarray:
         is_whole = len(self.rows) == len(self.job.values)

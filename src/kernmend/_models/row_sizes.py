@@ -76,7 +76,7 @@ def sized(values: np.ndarray, sizes: RowSizes) -> np.ndarray:
 
 def fit_row_sizes(values: np.ndarray, centred: bool, resources: Resources) -> RowSizes:
     sizes = RowSizes(Extent(centred))
-    sample = sample_rows(values, resources.seed, max(_TRIAL_CELLS // values.shape[1], 100))
+    sample = values[sample_rows(values, resources.seed, max(_TRIAL_CELLS // values.shape[1], 100))]
     levels, scales = sizes.of(sample)
     sample = (sample - levels) / scales
     if not np.any((sample != 0) & (np.abs(sample) <= 1) & (sample != 1)):

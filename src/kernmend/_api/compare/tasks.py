@@ -34,7 +34,7 @@ class Split(Holdout):
         values = values.astype(np.float64) / unit
         training = np.where(self.hidden, np.nan, values)
         binary = bool(np.isin(training[~np.isnan(training)], (0, 1)).all())
-        predictor = fit_predictor(sample_rows(training, seed), binary, seed, n_threads)
+        predictor = fit_predictor(training[sample_rows(training, seed)], binary, seed, n_threads)
         guess = predictor.expected(training, n_threads)[0]
         if metric.is_mixed:  # A category's guess is a code.
             guess = np.where(np.any(training % 1 > 0, axis=0), guess, guess.round())

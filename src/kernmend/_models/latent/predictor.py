@@ -157,13 +157,15 @@ def fit_held_out(
     )
 
 
-def sample_rows(values: np.ndarray, seed: int, most: int | None = None) -> np.ndarray:
-    """Copy the rows to fit on: a draw, and one more for each column that it leaves empty."""
+def sample_rows(
+    values: np.ndarray, seed: int | np.random.Generator, most: int | None = None
+) -> np.ndarray:
+    """Return the rows to fit on: a draw, and one more for each column that it leaves empty."""
     if len(values) <= (most := most or MOST_FITTED_ROWS):
-        return values.copy()
+        return np.arange(len(values))
     rows = np.random.default_rng(seed).choice(len(values), most, replace=False)
-    left_out = np.isnan(values[rows]).all(axis=0)
-    return values[np.union1d(rows, np.isnan(values[:, left_out]).argmin(axis=0))]
+    left_out = np.isnan(np.fmax.reduce(values[rows]))
+    return np.union1d(rows, np.isnan(values[:, left_out]).argmin(axis=0))
 
 
 def _noise_rules(variances: np.ndarray) -> list[NoiseRule]:
