@@ -80,13 +80,11 @@ def hide_in_folds(
     return [Holdout(values, np.sort(fold)) for fold in drawn]
 
 
-def at_most_rows(
-    data: np.ndarray, most: int = 20_000, seed: int | np.random.Generator = 0
-) -> np.ndarray:
-    """Return the table, or a random sample of its rows."""
+def at_most_rows(data: np.ndarray, most: int = 20_000) -> np.ndarray:
+    """Return the table, or a random sample of its rows that is the same each time."""
     if len(data) <= most:
         return data
-    return data[np.random.default_rng(seed).choice(len(data), most, replace=False)]
+    return data[np.random.default_rng(0).choice(len(data), most, replace=False)]
 
 
 def descend(loss: Callable[[tuple[int, ...]], float], spans: Sequence[range]) -> tuple[int, ...]:

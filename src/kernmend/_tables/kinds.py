@@ -166,8 +166,10 @@ def as_typed_table(
     if like is not None:
         return typed
     typed = replace(typed, columns=_described(typed, ends))
-    if not drop_empty or table.is_sparse:
-        return typed
+    return _without_empty(typed, ends, X) if drop_empty and not table.is_sparse else typed
+
+
+def _without_empty(typed: TypedTable, ends: np.ndarray, X: Any) -> TypedTable:
     if (is_empty := np.isnan(ends[0])).any() and not is_empty.all():
         typed = _without(typed, is_empty, X)
     if typed.frame is None:

@@ -166,11 +166,8 @@ def _judge(
     low, high, count = others[0], others[-1], repeats.sum()
     gap = max(low - codes[-1], codes[0] - high) / (high - low)
     if _are_answers(others) and len(others) >= 0.6 * (high - low + 1):
-        return (
-            None
-            if abs(codes).min() < 100 and (codes > 0).all() and (codes % 1).any()
-            else count > 1
-        )
+        has_small_fraction = abs(codes).min() < 100 and (codes > 0).all() and (codes % 1).any()
+        return None if has_small_fraction else count > 1
     if codes[0] > 0:
         median = others[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
         has_tail = high - median > _FAR * (median - low)

@@ -76,9 +76,8 @@ def time_like(example: Any, seconds: float, is_daily: bool = False) -> Any:
     If `is_daily` it is the nearest midnight, which summer time keeps off any even grid.
     """
     if isinstance(example, np.datetime64 | np.timedelta64):
-        return np.array(round(seconds * 1e6), f"{example.dtype.kind}8[us]").astype(example.dtype)[
-            ()
-        ]
+        micro = np.array(round(seconds * 1e6), f"{example.dtype.kind}8[us]")
+        return micro.astype(example.dtype)[()]
     span = dt.timedelta(seconds=seconds)
     if isinstance(example, dt.timedelta):
         return span

@@ -140,10 +140,9 @@ def typed_text(text: pd.Series, held: ColumnType, place: Place) -> Any:
                 f"{quote(held.example)}; correct it, or pass it to --missing or the column to "
                 "--text-columns"
             )
-        shift = (
-            zone and date.tzinfo and date.year < 9999 and date.utcoffset() != zone.utcoffset(None)
-        )
-        dates.append((date.astimezone(zone) if shift else date).replace(tzinfo=None))
+        if zone and date.tzinfo and date.year < 9999 and date.utcoffset() != zone.utcoffset(None):
+            date = date.astimezone(zone)
+        dates.append(date.replace(tzinfo=None))
     return np.array([*dates, None], "datetime64[us]")[codes]
 
 

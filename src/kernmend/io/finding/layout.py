@@ -198,11 +198,11 @@ def _check_lengths(
         return
     if names is None:
         most = least = int(lengths.max() if pad_rows else np.bincount(lengths).argmax())
+        if (grid.kinds[rows, least - 1] == Kind.EMPTY).all():
+            least -= 1  # Most rows end with a delimiter.
     else:
         most = len(names)
         least = max((index + 1 for index, name in enumerate(names) if name), default=0)
-    if names is None and not (grid.kinds[rows, least - 1] != Kind.EMPTY).any():
-        least -= 1  # Most rows end with a delimiter.
     _refuse_lengths(grid, rows, least, most, names is not None, pad_rows)
 
 
