@@ -58,7 +58,7 @@ def lazy_fills(
     else:
         fit_for_new_rows(fitted, with_std)
         # As a part of the graph, it reaches each worker once and outlives any of them.
-        model = _in_graph(_Model.of(fitted, fill, check_input, memory_limit))
+        model = _in_graph(_Model(fitted, fill, check_input, memory_limit))
         if keys_in_use(fitted) is None:
             filled = [delayed(_filled)(part, model, i) for i, part in enumerate(parts)]
         else:
@@ -78,19 +78,15 @@ def _in_graph(value: Any) -> Delayed:
 class _Model:
     """Travels as bytes, and is opened once on each worker."""
 
-    def __init__(self, packed: bytes) -> None:
-        self._packed = packed
-
-    @classmethod
-    def of(
-        cls, fitted: FittedTable, fill: Fill, check_input: bool, memory_limit: MemoryLimit | None
-    ) -> "_Model":
+    def __init__(
+        self, fitted: FittedTable, fill: Fill, check_input: bool, memory_limit: MemoryLimit | None
+    ) -> None:
         parts = dict(for_pieces(fitted).parts)
         core = fitted.typed, fitted.options, fitted.resources.seed, memory_limit, parts
-        return cls(pickle.dumps((core, fill, check_input)))
+        self._packed = pickle.dumps((core, fill, check_input))
 
-    def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return _Model, (self._packed,)
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"_packed": self._packed}
 
     def __sizeof__(self) -> int:
         return 2 * len(self._packed)

@@ -113,11 +113,11 @@ def _readable(A: Any, session: Session) -> Any:
 
 def _asymmetry(source: ArraySource, session: Session) -> Asymmetry:
     roots = np.empty(source.n, source.dtype)
-    for parts in session.run(lambda team: team.on_all(partial(_read_diagonal, source=source))):
+    for parts in session.on_all(partial(_read_diagonal, source=source)):
         for rows, diagonal in parts:
             roots[rows] = np.sqrt(np.abs(diagonal))
     compare = partial(_compare_triangles, source=source, roots=roots)
-    return max(session.run(lambda team: team.on_all(compare)))
+    return max(session.on_all(compare))
 
 
 def _read_diagonal(shard: Shard, *, source: ArraySource) -> list[tuple[slice, np.ndarray]]:
@@ -129,7 +129,7 @@ def _compare_triangles(shard: Shard, *, source: ArraySource, roots: np.ndarray) 
 
 
 def _digest(source: ArraySource, session: Session) -> str:
-    parts = session.run(lambda team: team.on_all(partial(_digest_tiles, source=source)))
+    parts = session.on_all(partial(_digest_tiles, source=source))
     return hashlib.sha256(repr(sorted(t for part in parts for t in part)).encode()).hexdigest()
 
 

@@ -63,7 +63,7 @@ class ClusterMatrix(SymmetricMatrix):
         assert isinstance(source, ArraySource)
         if not self.is_cheap and workers_can_read(source.array, self.session):
             self._start_journal(source)
-            self.session.run(lambda team: team.on_all(partial(Shard.rebase, source=source)))
+            self.session.on_all(partial(Shard.rebase, source=source))
 
     def _start_journal(self, source: TileSource) -> None:
         self._origin = source
@@ -88,7 +88,7 @@ class ClusterMatrix(SymmetricMatrix):
         return self
 
     def multiply(self, factor: np.ndarray) -> np.ndarray:
-        if self._is_adrift():
+        if self._has_lost_cluster():
             return self._on_client().multiply(factor)
         return self.session.run(partial(_multiply, factor))
 
@@ -98,14 +98,14 @@ class ClusterMatrix(SymmetricMatrix):
         return chain.from_iterable(self.map_tiles(partial(column_parts, index)))
 
     def principal(self, index: np.ndarray) -> np.ndarray:
-        return (
-            self._on_client().principal(index) if self._can_gather() else super().principal(index)
-        )
+        if self._can_gather():
+            return self._on_client().principal(index)
+        return super().principal(index)
 
     def multiply_columns(self, index: np.ndarray, factor: np.ndarray) -> np.ndarray:
         product = np.zeros((self.n, factor.shape[1]), self.dtype)
         call = partial(_multiply_columns, index=index, factor=factor, gathers=self._can_gather())
-        for parts in self.session.run(lambda team: team.on_all(call)):
+        for parts in self.session.on_all(call):
             while parts:
                 start, part = parts.popitem()
                 product[start : start + len(part)] += part
@@ -115,23 +115,21 @@ class ClusterMatrix(SymmetricMatrix):
         return can_gather(self._origin)
 
     def map_shares(self, visit: Callable[[Share], T]) -> list[T]:
-        if self._is_adrift():
+        if self._has_lost_cluster():
             return self._on_client().map_shares(visit)
-        return self.session.run(lambda team: team.on_all(visit))
+        return self.session.on_all(visit)
 
     def map_tiles(self, visit: TileVisitor[T], progress: Progress | None = None) -> list[T]:
-        parts = self.map_shares(partial(_visit_tiles, visit=visit))
-        return [
-            result for _, result in sorted((x for part in parts for x in part), key=itemgetter(0))
-        ]
+        visited = chain.from_iterable(self.map_shares(partial(_visit_tiles, visit=visit)))
+        return [result for _, result in sorted(visited, key=itemgetter(0))]
 
     def tile(self, rows: slice, columns: slice) -> np.ndarray:
-        if self.is_cheap or self._is_adrift():
+        if self._is_read_on_client():
             return self._on_client().tile(rows, columns)
         return self._fetch([(rows, columns)])[0][2]
 
     def tiles(self) -> Iterator[tuple[slice, slice, np.ndarray]]:
-        if self.is_cheap or self._is_adrift():
+        if self._is_read_on_client():
             yield from self._on_client().tiles()
             return
         cuts = bands(self.n, self.tile_size)
@@ -139,7 +137,7 @@ class ClusterMatrix(SymmetricMatrix):
             yield from self._fetch([(rows, columns) for columns in cuts[i:]])
 
     def band(self, rows: slice) -> np.ndarray:
-        if self.is_cheap or self._is_adrift():
+        if self._is_read_on_client():
             return self._on_client().band(rows)
         out = np.empty((length(rows), self.n), self.dtype)
         places = [place for place in self.grid(self.tile_size) if rows in place]
@@ -151,7 +149,7 @@ class ClusterMatrix(SymmetricMatrix):
         return out
 
     def to_dense(self) -> np.ndarray:
-        if self.is_cheap or self._is_adrift():
+        if self._is_read_on_client():
             return self._on_client().to_dense()
         job = f"The dense {self.n:,} x {self.n:,} matrix"
         require_memory(
@@ -163,7 +161,7 @@ class ClusterMatrix(SymmetricMatrix):
 
     def write_rows(self, path: Path) -> None:
         file = MatrixFile(os.path.abspath(path), self.n, self.dtype, path.stat().st_size)
-        if self._is_adrift():
+        if self._has_lost_cluster():
             super().write_rows(path)
         elif all(self.map_shares(partial(_can_write, path=file.path))):
             os.truncate(path, file.offset + self.n**2 * self.dtype.itemsize)
@@ -183,11 +181,13 @@ class ClusterMatrix(SymmetricMatrix):
 
     def _fetch(self, places: list[Place]) -> list[tuple[slice, slice, np.ndarray]]:
         fetch = partial(_fetch_tiles, wanted={(a.start, b.start) for a, b in places})
-        parts = self.session.run(lambda team: team.on_all(fetch))
-        return [tile for part in parts for tile in part]
+        return [tile for part in self.session.on_all(fetch) for tile in part]
 
-    def _is_adrift(self) -> bool:
+    def _has_lost_cluster(self) -> bool:
         return self.is_result and not self.session.is_connected
+
+    def _is_read_on_client(self) -> bool:
+        return self.is_cheap or self._has_lost_cluster()
 
     def _on_client(self) -> SymmetricMatrix:
         if self._local is None:

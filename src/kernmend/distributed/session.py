@@ -70,6 +70,10 @@ class Session:
             "run out of memory, give them more, or use a larger n_blocks"
         )
 
+    def on_all(self, call: Callable[..., T]) -> list[T]:
+        """Return `call(shard)` of every worker. It must leave the tiles as they are."""
+        return self.run(lambda team: team.on_all(call))
+
     def _rebuild(self) -> Team:
         team = Team(self.client, self._wait_for_workers())
         self._expected = len(team)

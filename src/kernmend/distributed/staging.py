@@ -126,7 +126,7 @@ def workers_can_read(array: Any, session: Session) -> bool:
         partial(_shape_in, array.store, array.path) if is_zarr(array) else partial(_shape_of, array)
     )
     ask = partial(_sees_shape, look=look, shape=array.shape)
-    return all(session.run(lambda team: team.on_all(ask)))
+    return all(session.on_all(ask))
 
 
 def _shape_in(store: Any, path: str) -> tuple[int, ...]:
