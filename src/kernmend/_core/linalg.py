@@ -26,6 +26,11 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return gemm(1.0, b if flip_b else b.T, a if flip_a else a.T, trans_a=flip_b, trans_b=flip_a).T
 
 
+def frobenius_dot(a: np.ndarray, b: np.ndarray) -> float:
+    """Return the sum of `a * b` in float64, without BLAS or a copy."""
+    return float(np.einsum("ij,ij->", a, b, dtype=float))
+
+
 def team_matmul(
     a: np.ndarray,
     b: np.ndarray,

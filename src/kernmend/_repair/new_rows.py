@@ -12,7 +12,6 @@ import numpy as np
 
 from kernmend._core.linalg import eigenpairs, matmul
 from kernmend._core.memory import require_memory
-from kernmend._repair.solving.sphere import sphere_shifts
 
 _ROUNDING = 4  # in units of the largest eigenvalue's last place
 
@@ -45,6 +44,24 @@ class RowSpace:
         """
         coordinates = matmul(estimates.astype(np.float64, copy=False), self.basis)
         if diagonal is not None:
-            shifts = sphere_shifts(coordinates**2 * self.eigenvalues / diagonal, self.eigenvalues)
+            shifts = _least_shifts(coordinates**2 * self.eigenvalues / diagonal, self.eigenvalues)
             coordinates *= self.eigenvalues / (self.eigenvalues + shifts)
         return matmul(coordinates, self.basis.T).astype(estimates.dtype, copy=False)
+
+
+def _least_shifts(weights: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
+    """Return for each row the least mu >= 0 with sum(weights / (eigenvalues + mu)^2) <= 1."""
+    shifts = np.zeros((len(weights), 1), weights.dtype)
+    rows = np.arange(len(weights))
+    for _ in range(60):
+        inverse = 1 / (eigenvalues + shifts[rows])
+        terms = weights[rows] * inverse**2
+        squares = terms.sum(axis=1)
+        is_long = squares > 1 + 1e-12
+        if not is_long.any():
+            break
+        slopes = np.einsum("ij,ij->i", terms, inverse)[is_long]
+        rows, squares = rows[is_long], squares[is_long]
+        # Newton's method on 1 / |v|, which is concave in mu: the steps never overshoot.
+        shifts[rows, 0] += squares / slopes * (np.sqrt(squares) - 1)
+    return shifts

@@ -16,7 +16,7 @@ from kernmend._tables.containers import (
     labels_of,
 )
 from kernmend._tables.labels import order_by_labels
-from kernmend._tables.table import as_raw_table, name_label
+from kernmend._tables.table import as_raw_table
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,6 @@ class Stack:
             return f"matrix {k} of the stack"
         key = self.frame.index[self.rows[k, 0]][: -self.frame.columns.nlevels]
         return f"the matrix at {', '.join(map(str, key))}"
-
-    def name_pair(self, i: int, j: int) -> str:
-        labels = None if self.frame is None else self.frame.columns
-        return f"({name_label(labels, i)}, {name_label(labels, j)})"
 
     def labelled(self, matrix: np.ndarray, k: int) -> Any:
         if self.frame is not None:

@@ -231,9 +231,7 @@ class StackRepair:
             except ValueError as error:
                 raise type(error)(f"In {self.stack.name(k)}: {error}") from None
         for warning in caught:
-            # Messages of one kind end alike: with their remedy.
-            self._note(k, warning.category, text := str(warning.message), text[-12:])
+            message = str(warning.message)
+            kind = warning.category, message[-12:]  # those of one kind end alike: with their remedy
+            self._warnings.setdefault(kind, (message, set()))[1].add(k)
         return np.asarray(repaired)
-
-    def _note(self, k: int, category: type[Warning], message: str, kind: str) -> None:
-        self._warnings.setdefault((category, kind), (message, set()))[1].add(k)

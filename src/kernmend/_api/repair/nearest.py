@@ -26,7 +26,6 @@ from kernmend._repair.statement.estimate import Estimate, open_matrix
 from kernmend._tables.cells import row_chunks
 from kernmend._tables.containers import build_container
 from kernmend._tables.matrix_mistakes import refuse_coded_entries, refuse_distances
-from kernmend._tables.table import name_label
 
 
 @keeps_container
@@ -248,50 +247,58 @@ def nearest_covariance(
     symmetrize = check_flag("symmetrize", options.pop("symmetrize"))
     overwrite = check_flag("overwrite", options.pop("overwrite"))
     estimate = open_matrix(A, symmetrize=symmetrize, overwrite=overwrite)
-    n, dtype, covariance = estimate.n, estimate.source.dtype, estimate.array
-    size = (1 + (covariance is None)) * n * n * dtype.itemsize
-    claim_memory(size, f"The correlations of {n:,} variables", "repair them with calibrate")
-    if covariance is None:
-        covariance = estimate.to_dense()
-    variances = covariance.diagonal().copy()
-    if check_flag("check_input", options.pop("check_input")):
-        least, greatest = (f.reduce(covariance, axis=None) for f in (np.fmin, np.fmax))
-        refuse_distances(variances, least, greatest)
-        refuse_coded_entries(variances, least, greatest)
-    if (bad := ~np.isfinite(variances) | (variances < 0)).any():
-        i = int(bad.argmax())
-        raise InfeasibleError(
-            f"the variance of {name_label(estimate.labels, i)} is {variances[i]:g}; variances are "
-            "kept, so they must be known and not negative"
-        )
-    if min_eigenvalue and not variances.all():
-        constant = [name_label(estimate.labels, i) for i in np.flatnonzero(variances == 0).tolist()]
-        warn(
-            f"the variance of {', '.join(constant[:5])}{', ...' * (len(constant) > 5)} is zero, so "
-            "those rows stay zero and the result is singular; min_eigenvalue holds for the others",
-            DataWarning,
-        )
-    roots, start = np.sqrt(variances), np.zeros((n, n), dtype)
-    for rows in row_chunks(n, n):
-        scale = np.outer(roots[rows], roots)
-        np.divide(covariance[rows], scale, out=start[rows], where=scale > 0)
-    np.fill_diagonal(start, (variances > 0) | bool(min_eigenvalue))
-    if not variances.all():
-        options |= _sparing(variances == 0, start, estimate, options)
-    labelled = build_container(estimate.container, start, estimate.labels, estimate.labels)
-    result = _dense_result(labelled, options, check_input=False)
-    for rows in row_chunks(n, n):
-        scale = np.outer(roots[rows], roots)
-        is_kept = (result[rows] == start[rows]) & (scale > 0)  # and so keeps every bit
-        start[rows] = np.where(is_kept, covariance[rows], result[rows] * scale)
-    result = start
+    result = _repaired_as_correlations(estimate, options)
     if estimate.target is not None:
         estimate.target[...] = result
         result = estimate.target
     return like_input(A, result)
 
 
-def _sparing(
+def _repaired_as_correlations(estimate: Estimate, options: dict[str, Any]) -> np.ndarray:
+    """Divide by the standard deviations, repair, and multiply by them again."""
+    n, dtype, has_floor = estimate.n, estimate.source.dtype, bool(options["min_eigenvalue"])
+    size = (1 + (estimate.array is None)) * n * n * dtype.itemsize
+    claim_memory(size, f"The correlations of {n:,} variables", "repair them with calibrate")
+    covariance = estimate.to_dense() if estimate.array is None else estimate.array
+    variances = covariance.diagonal().copy()
+    if check_flag("check_input", options.pop("check_input")):
+        least, greatest = (f.reduce(covariance, axis=None) for f in (np.fmin, np.fmax))
+        refuse_distances(variances, least, greatest)
+        refuse_coded_entries(variances, least, greatest)
+    _check_variances(estimate, variances, has_floor)
+    roots, start = np.sqrt(variances), np.zeros((n, n), dtype)
+    for rows in row_chunks(n, n):
+        scale = np.outer(roots[rows], roots)
+        np.divide(covariance[rows], scale, out=start[rows], where=scale > 0)
+    np.fill_diagonal(start, (variances > 0) | has_floor)
+    if not variances.all():
+        options |= _without_constants(variances == 0, start, estimate, options)
+    labelled = build_container(estimate.container, start, estimate.labels, estimate.labels)
+    result = _dense_result(labelled, options, check_input=False)
+    for rows in row_chunks(n, n):
+        scale = np.outer(roots[rows], roots)
+        is_kept = (result[rows] == start[rows]) & (scale > 0)  # and so keeps every bit
+        start[rows] = np.where(is_kept, covariance[rows], result[rows] * scale)
+    return start
+
+
+def _check_variances(estimate: Estimate, variances: np.ndarray, has_floor: bool) -> None:
+    if (bad := ~np.isfinite(variances) | (variances < 0)).any():
+        i = int(bad.argmax())
+        raise InfeasibleError(
+            f"the variance of {estimate.name(i)} is {variances[i]:g}; variances are kept, so they "
+            "must be known and not negative"
+        )
+    if has_floor and not variances.all():
+        constant = [estimate.name(i) for i in np.flatnonzero(variances == 0).tolist()]
+        warn(
+            f"the variance of {', '.join(constant[:5])}{', ...' * (len(constant) > 5)} is zero, so "
+            "those rows stay zero and the result is singular; min_eigenvalue holds for the others",
+            DataWarning,
+        )
+
+
+def _without_constants(
     constant: np.ndarray, start: np.ndarray, estimate: Estimate, options: dict[str, Any]
 ) -> dict[str, Any]:
     """Variables without variance have no correlations to bound, or to count in their mean."""

@@ -13,7 +13,7 @@ from kernmend._core.options import check_flag
 from kernmend._core.threads import blas_threads_for
 from kernmend._core.types import Entrywise, MatrixLike, MemoryLimit
 from kernmend._repair.solving.settings import SolverSettings
-from kernmend._repair.statement.constraints import Constraints
+from kernmend._repair.statement.constraints import Constraints, kept_diagonal
 from kernmend._repair.statement.estimate import Estimate, open_matrix
 from kernmend._repair.statement.mistakes import refuse_mistakes
 from kernmend._repair.statement.problem import checked_survey
@@ -125,10 +125,7 @@ def _goal(
     estimate: Estimate, given: np.ndarray, target: Any, fixed: np.ndarray | None
 ) -> np.ndarray:
     if target is None:
-        known = given.diagonal()[~np.isnan(given.diagonal())]
-        # pandas leaves NaN on the diagonal of a correlation matrix for a constant column.
-        usual = known[0] if known.size and np.allclose(known, known[0], 1e-6, 0) else np.nan
-        goal = np.diag(np.where(np.isnan(given.diagonal()), usual, given.diagonal())).astype(float)
+        goal = np.diag(kept_diagonal(given.diagonal())).astype(float)
     else:
         other = open_matrix(with_labels(target), symmetrize=False, overwrite=False, name="target")
         if other.n != estimate.n:

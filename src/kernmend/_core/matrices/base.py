@@ -105,10 +105,8 @@ def mirror_upper(square: np.ndarray, n_threads: int) -> None:
 
 def column_parts(index: np.ndarray, rows: slice, columns: slice, tile: np.ndarray) -> list[Panel]:
     """Return what an upper tile and its mirror image hold of the columns `index`."""
-    parts = []
-    for down, across, values in [(rows, columns, tile), (columns, rows, tile.T)][
-        : 1 + (rows != columns)
-    ]:
+    parts, sides = [], [(rows, columns, tile), (columns, rows, tile.T)]
+    for down, across, values in sides[: 1 + (rows != columns)]:
         chosen = slice(*index.searchsorted([across.start, across.stop]))
         if length(chosen):
             parts.append((down, chosen, values[:, index[chosen] - across.start]))

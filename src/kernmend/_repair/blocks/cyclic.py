@@ -2,15 +2,12 @@
 
 import numpy as np
 
+from kernmend._core.linalg import frobenius_dot
 from kernmend._ext.projections import gather, scatter, update_increment
 from kernmend._repair.blocks.index_sets import disjoint_runs
 from kernmend._repair.blocks.projector import BlockProjector, Slot
 from kernmend._repair.solving.checkpoint import State
 from kernmend._repair.solving.run import SolverRun
-
-
-def _inner(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.einsum("ij,ij->", a, b, dtype=float))
 
 
 class Cyclic:
@@ -27,10 +24,7 @@ class Cyclic:
         return gain, squared
 
     def _project(self, batch: range, sets: list[np.ndarray]) -> tuple[float, float]:
-        slots = self.projector.prepare(sets)
-        for index, slot in zip(sets, slots, strict=True):
-            gather(self.matrix, index, slot.base)
-        self.projector.project(slots)
+        slots = self.projector.project_blocks(self.matrix, sets)
         gain = squared = 0.0
         for index, slot in zip(sets, slots, strict=True):
             if slot.is_progress():
@@ -78,10 +72,11 @@ class CyclicWithIncrements(Cyclic):
     def _accept(self, k: int, index: np.ndarray, slot: Slot) -> tuple[float, float]:
         increment, before = self.increments[k], slot.base
         gather(self.matrix, index, before)
-        share = _inner(increment, increment) + 2 * (self.supports[k] - _inner(increment, before))
+        share = frobenius_dot(increment, increment)
+        share += 2 * (self.supports[k] - frobenius_dot(increment, before))
         squared = update_increment(increment, before, slot.result)
         scatter(self.matrix, index, slot.result)
-        self.supports[k] = (slot.gain - slot.change) / 2 + _inner(increment, slot.result)
+        self.supports[k] = (slot.gain - slot.change) / 2 + frobenius_dot(increment, slot.result)
         self.duals[k][...] = slot.dual
         return slot.gain - share, squared
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from kernmend._ext.projections import gather
 from kernmend._ext.submatrices import combine_changes
 from kernmend._repair.blocks.projector import BlockProjector
 from kernmend._repair.solving.checkpoint import State
@@ -50,10 +49,7 @@ class Parallel:
         changes, pull = np.zeros(ends[-1], self.matrix.dtype), 0.0
         for first in range(0, len(sets), self.projector.capacity):
             batch = sets[first : first + self.projector.capacity]
-            slots = self.projector.prepare(batch)
-            for index, slot in zip(batch, slots, strict=True):
-                gather(self.matrix, index, slot.base)
-            self.projector.project(slots)
+            slots = self.projector.project_blocks(self.matrix, batch)
             for end, slot in zip(ends[first:], slots, strict=False):
                 if slot.is_progress():
                     change = changes[end - slot.base.size : end].reshape(slot.base.shape)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernmend._core.linalg import check_status, eigen_workspace
-from kernmend._ext.projections import work_sizes
+from kernmend._ext.projections import gather, work_sizes
 from kernmend._ext.submatrices import dykstra_step
 from kernmend._repair.statement.box import Box
 
@@ -51,6 +51,14 @@ class BlockProjector:
         self._state = np.empty((self.capacity, 3, size * size), box.lower.dtype)
         self._index = np.zeros((self.capacity, size), np.intp)
         self._sizes = np.empty(0, np.intp)
+
+    def project_blocks(self, matrix: np.ndarray, sets: Sequence[np.ndarray]) -> list[Slot]:
+        """Project copies of these principal blocks, and return their slots."""
+        slots = self.prepare(sets)
+        for index, slot in zip(sets, slots, strict=True):
+            gather(matrix, index, slot.base)
+        self.project(slots)
+        return slots
 
     def prepare(self, sets: Sequence[np.ndarray]) -> list[Slot]:
         """Return a slot per set, whose `base` the caller fills. Duals start at zero."""

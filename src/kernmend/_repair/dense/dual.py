@@ -67,8 +67,8 @@ class DualProblem(Decomposition):
         self.matrix = np.zeros((n, n), self.start.dtype)
         self.latest: DualPoint | None = None
         self.is_sum_of_squares, self._reserve = False, reserve
-        self._unlisted = ~np.tri(n, dtype=bool) if box.can_bind else None
         if box.can_bind:
+            self._unlisted = ~np.tri(n, dtype=bool)
             self.include(self._unlisted & (box.lower == box.upper))
 
     def widen(self) -> None:
@@ -77,9 +77,9 @@ class DualProblem(Decomposition):
         self.start, self.matrix = self.given.astype(float, copy=False), self.matrix.astype(float)
 
     def include(self, mask: np.ndarray) -> None:
-        """List these entries too, unless they are listed or cannot bind."""
+        """List these entries too, unless they are listed. Only for a box that can bind."""
         mask = mask & self._unlisted
-        if self._unlisted is not None and (count := int(np.count_nonzero(mask))):
+        if count := int(np.count_nonzero(mask)):
             self._reserve(len(self.entries) + count)
             self._unlisted ^= mask
             self.entries = self.entries.joined(Entries.of(self.box, *np.nonzero(mask)))
@@ -91,7 +91,7 @@ class DualProblem(Decomposition):
         return self.adopt_dense(dense)
 
     def adopt_dense(self, dense: np.ndarray) -> np.ndarray:
-        if self._unlisted is not None:
+        if self.box.can_bind:
             self.include(dense != 0)
         entries = self.entries
         own = dense[entries.rows, entries.columns]
@@ -119,7 +119,7 @@ class DualProblem(Decomposition):
 
     def describe(self, multipliers: np.ndarray, norm: float, spectral_norm: float) -> DualPoint:
         """Return the point whose X is now in `matrix`."""
-        if self._unlisted is not None:
+        if self.box.can_bind:
             self.include((self.matrix < self.box.lower) | (self.matrix > self.box.upper))
         entries = self.entries
         multipliers = padded(multipliers, len(entries))

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from kernmend._core.anderson import padded
+from kernmend._core.linalg import frobenius_dot
 from kernmend._core.memory import require_memory
 from kernmend._core.threads import blas_threads_for
 from kernmend._repair.dense.dual import DualPoint, DualProblem
@@ -131,7 +132,7 @@ def _solve(
     def is_accurate(error: float) -> bool:
         return run.is_accurate(error, problem.n, problem.given.dtype)
 
-    size = float(np.einsum("ij,ij->", problem.start, problem.start, dtype=float)) ** 0.5
+    size = frobenius_dot(problem.start, problem.start) ** 0.5
     residuals: list[float] = []
     least, least_at = np.inf, 0
     for point, amplification in iterates:
@@ -152,10 +153,8 @@ def _solve(
                 problem.widen()
                 continue
             if (rebuilt := _with_matrix(problem, point)) is not point:
-                point, (error, repair) = (
-                    rebuilt,
-                    _assess(problem, anchor, rebuilt, amplification, run.tol),
-                )
+                point = rebuilt
+                error, repair = _assess(problem, anchor, point, amplification, run.tol)
             if stop or stalled or is_accurate(error):
                 break
     obstacle = "rounding errors stop further progress; raise tol" if stalled else ""

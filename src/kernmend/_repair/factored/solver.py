@@ -19,8 +19,6 @@ from kernmend._repair.solving.repair import Anchor
 from kernmend._repair.solving.run import Solution, SolverRun
 from kernmend._repair.statement.box import Box
 
-__all__ = ["FactoredSolver", "working_memory"]
-
 # Of the columns: the part that is kept out of the rounding, and out of the search for the rest.
 _LEADING_SHARE = 0.2
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,13 +25,14 @@ from kernmend._repair.results.products import (
     is_unclipped,
     leading_eigenpairs,
 )
-from kernmend._repair.results.saving import RECORDED, save_affinity
+from kernmend._repair.results.saving import RECORDED, save_npy, save_npz, save_text
 from kernmend._search import ranking
 from kernmend._tables.containers import Labels, build_container
 
 _QUICKLY_TESTED = 2000  # rows
 # Up to this size, `repr` can afford the eigenvalues.
 _ROWS_FOR_REPR = 500
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 class Change(NamedTuple):
@@ -187,13 +189,8 @@ class Affinity:
         for band in bands(store.n, store.tile_size):
             first, last = max(band.start, start), min(band.stop, stop)
             if first < last:
-                cached = self._band
-                if cached is None or cached[0] != band:
-                    cached = self._band = None  # first, so that two bands are never held
-                    cached = self._band = band, store.band(band)
-                out[first - start : last - start] = cached[1][
-                    first - band.start : last - band.start
-                ]
+                chosen = slice(first - band.start, last - band.start)
+                out[first - start : last - start] = self._cached_band(band)[chosen]
         return out
 
     def neighbors(self, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -223,11 +220,10 @@ class Affinity:
         """
         k = check_integer("k", k, 1, self._store.n)
         # Beyond a factor's rank, the vectors lie near the axes with the largest extra diagonal.
-        is_beyond = self.factor is not None and k > self.factor.shape[1]
-        extra = (
-            self.extra_diagonal if is_beyond and self.extra_diagonal is not None else np.empty(0)
-        )
-        return leading_eigenpairs(self._operator(), k, np.argsort(-extra, kind="stable")[:k])
+        likely_rows, factor, extra = ranking.NO_ROWS, self.factor, self.extra_diagonal
+        if factor is not None and extra is not None and k > factor.shape[1]:
+            likely_rows = np.argsort(-extra, kind="stable")[:k]
+        return leading_eigenpairs(self._operator(), k, likely_rows)
 
     def distances(self) -> np.ndarray:
         """Return `sqrt(X_ii + X_jj - 2 X_ij)`, which is Euclidean if the matrix is PSD."""
@@ -268,18 +264,18 @@ class Affinity:
         With `escape_formulas`, a label that starts with =, +, - or @ gets an apostrophe in front
         in .csv and .tsv, so that a spreadsheet keeps it as text. `load` takes it off again.
         """
-        own = vars(self)
-        record = {name: own.get(f"_{name}", own.get(name)) for name in RECORDED}
-        record["no_evidence"] = self.no_evidence.tolist()
-        save_affinity(
-            path,
-            self._store,
-            self.labels,
-            self.factor,
-            self.extra_diagonal,
-            record,
-            escape_formulas,
-        )
+        suffix = Path(path).suffix.lower()
+        if suffix == ".npy":
+            save_npy(path, self._store)
+        elif suffix == ".npz":
+            private = {"container": self._container, "is_psd": self._is_psd}
+            record = {name: (vars(self) | private)[name] for name in RECORDED}
+            record["no_evidence"] = self.no_evidence.tolist()
+            save_npz(path, self._store, self.labels, self.factor, self.extra_diagonal, record)
+        elif suffix in _SEPARATORS:
+            save_text(path, self._store, self.labels, _SEPARATORS[suffix], escape_formulas)
+        else:
+            raise ValueError(f"cannot write {path}: the name must end in .npy, .npz, .csv, .tsv")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False and dtype is not None and np.dtype(dtype) != self.dtype:
@@ -314,6 +310,13 @@ class Affinity:
         if self.factor is None or self.extra_diagonal is None:
             return None
         return FactorProduct.of(self._store, self.factor, self.extra_diagonal, self._is_unclipped)
+
+    def _cached_band(self, rows: slice) -> np.ndarray:
+        cached = self._band
+        if cached is None or cached[0] != rows:
+            cached = self._band = None  # first, so that two bands are never held
+            cached = self._band = rows, self._store.band(rows)
+        return cached[1]
 
     def _operator(self) -> SymmetricOperator:
         if self.factor is None and self._has_undefined():

@@ -1,10 +1,8 @@
 """Write a result to a file without building the dense matrix."""
 
 import json
-import os
 import zipfile
 from numbers import Integral
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from kernmend._core.delimited import write_delimited
 from kernmend._core.matrices.base import SMALL_TILE, SymmetricMatrix, bands
 from kernmend._core.matrices.computed import ComputedMatrix, compute_tile
 from kernmend._core.matrices.sources import FactorSource
+from kernmend._core.types import FilePath
 from kernmend._tables.containers import Labels
 
 NPZ_VERSION = 1
@@ -28,34 +27,9 @@ RECORDED = (
     "gain_certified",
     "is_psd",
 )
-_SUFFIXES = (".npy", ".npz", ".csv", ".tsv")
 
 
-def save_affinity(
-    path: str | os.PathLike[str],
-    matrix: SymmetricMatrix,
-    labels: Labels,
-    factor: np.ndarray | None,
-    extra_diagonal: np.ndarray | None,
-    record: dict[str, Any],
-    escape_formulas: bool,
-) -> None:
-    suffix = Path(path).suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise ValueError(f"cannot write {path}: the name must end in {', '.join(_SUFFIXES)}")
-    if suffix == ".npy":
-        save_npy(path, matrix)
-        return
-    with replacing(path) as temporary:
-        if suffix == ".npz":
-            _write_npz(temporary, matrix, labels, factor, extra_diagonal, record)
-        else:
-            _write_text(
-                temporary, matrix, labels, "," if suffix == ".csv" else "\t", escape_formulas
-            )
-
-
-def save_npy(path: str | os.PathLike[str], matrix: SymmetricMatrix) -> None:
+def save_npy(path: FilePath, matrix: SymmetricMatrix) -> None:
     with replacing(path) as temporary:
         with open(temporary, "wb") as file:
             _write_header(file, matrix)
@@ -67,8 +41,8 @@ def _write_header(file: IO[bytes], matrix: SymmetricMatrix) -> None:
     np.lib.format.write_array_header_1_0(file, header)
 
 
-def _write_npz(
-    path: Path,
+def save_npz(
+    path: FilePath,
     matrix: SymmetricMatrix,
     labels: Labels,
     factor: np.ndarray | None,
@@ -88,7 +62,7 @@ def _write_npz(
         source = _as_factor(matrix, factor)
     if compact := isinstance(source, FactorSource) and extra_diagonal is not None:
         arrays |= {"lower": source.lower, "upper": source.upper, "diagonal": source.diagonal}
-    with zipfile.ZipFile(path, "w") as archive:
+    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, allow_pickle=False)
@@ -109,13 +83,13 @@ def _as_factor(matrix: ComputedMatrix, factor: np.ndarray) -> FactorSource:
     return FactorSource(factor, diagonal.astype(float), np.array(-largest), largest)
 
 
-def _write_text(
-    path: Path, matrix: SymmetricMatrix, labels: Labels, separator: str, escape_formulas: bool
+def save_text(
+    path: FilePath, matrix: SymmetricMatrix, labels: Labels, separator: str, escape_formulas: bool
 ) -> None:
     text = [] if labels is None else [str(label) for label in labels]
     panels: Any = (
         [text[rows], matrix.band(rows)] if text else [matrix.band(rows)]
         for rows in bands(matrix.n, matrix.tile_size)
     )
-    with open(path, "wb") as file:
+    with replacing(path) as temporary, open(temporary, "wb") as file:
         write_delimited(file, ["", *text] if text else None, panels, separator, escape_formulas)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernmend._core.linalg import frobenius_dot
 from kernmend._core.memory import require_memory
 from kernmend._repair.dense.solver import DUAL_MATRICES, solve_dual
 from kernmend._repair.solving.earlier import Earlier
@@ -41,8 +42,8 @@ def solve_congruent(
         block = anchor.block * scale[np.ix_(anchor.rows, anchor.rows)]
         anchor = replace(anchor, block=block, diagonal=anchor.diagonal * w)
     # An error may lie wholly on the lightest rows.
-    squares = [float(np.einsum("ij,ij->", m, m, dtype=float)) for m in (scaled, start)]
-    growth = max((squares[0] / max(squares[1], 1e-300)) ** 0.5 / w.min(), 1.0)
+    ratio = frobenius_dot(scaled, scaled) / max(frobenius_dot(start, start), 1e-300)
+    growth = max(ratio**0.5 / w.min(), 1.0)
     limit = run.memory_limit - _MATRICES * scale.nbytes
     inner = replace(run, tol=run.tol / growth, memory_limit=limit)
     scaled_box = Box(lower, upper, box.diagonal * w[:, None])

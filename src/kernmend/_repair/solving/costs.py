@@ -96,13 +96,7 @@ class Patience:
             return False
         affordable = self.costs.newton(is_warm=True) / self.costs.step(SINGLE_TOL)
         span = max(_SPAN, done // 3)
-        earlier, later = (
-            max(
-                min(step.residual for step in history[-end - _SPAN // 2 : len(history) - end]),
-                1e-300,
-            )
-            for end in (span, 0)
-        )
+        earlier, later = _recent_least(history[:-span]), _recent_least(history)
         fall = math.log(earlier / later) / span
         if self.costs.binding:
             highest = max(step.residual for step in history[self.first :])
@@ -110,3 +104,7 @@ class Patience:
         # A stall early on is often the rank growing, so it needs a share of the cost to count.
         is_slow = math.log(later / max(self.tol, 1e-300)) > max(fall, 0) * affordable
         return (is_slow and done > affordable / 3) or done > 3 * affordable
+
+
+def _recent_least(history: list[Step]) -> float:
+    return max(min(step.residual for step in history[-_SPAN // 2 :]), 1e-300)

@@ -56,12 +56,7 @@ class Earlier:
         shape = len(factor), min(_SPARE_COLUMNS, len(factor) - factor.shape[1])
         lengths = np.sqrt(np.einsum("ij,ij->i", factor, factor))[:, None]
         spare = np.random.default_rng(0).normal(0, _SPARE_SIZE, shape) * lengths
-        bounds = {
-            "rows": none,
-            "columns": none,
-            "multipliers": np.empty(0),
-            "penalty": _PENALTY,
-        }
+        bounds = {"rows": none, "columns": none, "multipliers": np.empty(0), "penalty": _PENALTY}
         return {"factor": np.hstack([factor, spare], dtype=factor.dtype), **bounds}
 
     def multipliers(self, start: np.ndarray, box: Box) -> State:

@@ -10,7 +10,8 @@ from kernmend._core.matrices.dense import DenseMatrix
 from kernmend._core.progress import Monitor
 from kernmend._repair.dense.admm import solve_admm, suits_admm
 from kernmend._repair.dense.solver import DUAL_MATRICES, solve_dual
-from kernmend._repair.factored.solver import FactoredSolver, working_memory
+from kernmend._repair.factored.search import working_memory
+from kernmend._repair.factored.solver import FactoredSolver
 from kernmend._repair.solving.checkpoint import State
 from kernmend._repair.solving.congruence import solve_congruent
 from kernmend._repair.solving.costs import Costs, Patience

@@ -143,13 +143,7 @@ class Constraints:
         """The diagonal that the result must have, with NaN where it is free."""
         if self.diagonal is None:
             return np.full(len(own), np.nan)
-        if not isinstance(self.diagonal, str):
-            return self.diagonal
-        # pandas leaves NaN on the diagonal of a correlation matrix for a constant column.
-        known = own[~np.isnan(own)]
-        if 0 < len(known) < len(own) and np.allclose(known, known[0], rtol=1e-6, atol=0):
-            return np.where(np.isnan(own), known[0], own)
-        return own
+        return kept_diagonal(own) if isinstance(self.diagonal, str) else self.diagonal
 
     def _check_fixed(self, estimate: Estimate, values: np.ndarray, pinned: np.ndarray) -> None:
         with np.errstate(over="ignore"):
@@ -177,6 +171,14 @@ class Constraints:
                 f"below {limit}, so the constraints cannot be met. Give another diagonal, or "
                 "diagonal=None to free it"
             )
+
+
+def kept_diagonal(own: np.ndarray) -> np.ndarray:
+    """Fill the gaps of a constant diagonal, as pandas leaves for a column without variance."""
+    known = own[~np.isnan(own)]
+    if 0 < len(known) < len(own) and np.allclose(known, known[0], rtol=1e-6, atol=0):
+        return np.where(np.isnan(own), known[0], own)
+    return own
 
 
 def _first(mask: np.ndarray) -> tuple[int, int]:

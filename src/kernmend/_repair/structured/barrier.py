@@ -14,7 +14,7 @@ from kernmend._core.linalg import matmul, potrf
 from kernmend._core.matrices.base import bands, mirror_upper
 from kernmend._core.memory import require_memory
 from kernmend._repair.solving.run import SolverRun
-from kernmend._repair.structured.walls import Walls
+from kernmend._repair.structured.bound_barrier import BoundBarrier
 
 # Conjugate gradients slow down near a singular completion. From then on, Newton's equations are
 # solved directly, if they have no more unknowns than this and fit in memory.
@@ -100,7 +100,7 @@ def maximise_determinant(
         require_memory(needed, run.memory_limit, job, "bound fewer unknown entries")
     hessian, matrix = _Hessian(known, run.memory_limit - held), start.copy()
     n, pairs = hessian.n, hessian.pairs
-    walls = Walls(values := matrix[pairs], lower, upper, n, run.tol)
+    barrier = BoundBarrier(values := matrix[pairs], lower, upper, n, run.tol)
     matrix[pairs] = matrix.T[pairs] = values
     diagonal, shift, decrement, dead_ends = matrix.ravel()[:: n + 1], 0.0, np.inf, 0
     if potrf(matrix, lower=True)[1]:
@@ -112,13 +112,13 @@ def maximise_determinant(
             return None
         inverse = lapack.dpotri(root, lower=True)[0].T
         mirror_upper(inverse, 1)
-        hessian.update(inverse, walls.curvature())
+        hessian.update(inverse, barrier.curvature())
         accuracy = 1e-6 if dead_ends else 0.1 if shift else min(0.1, max(decrement, 1e-3))
-        step = hessian.solve(gradient := inverse[pairs] + walls.gradient(), accuracy)
+        step = hessian.solve(gradient := inverse[pairs] + barrier.gradient(), accuracy)
         previous, decrement = decrement, np.sqrt(2 * abs(blas.ddot(step, gradient)))
         error = np.sqrt(2 * blas.ddot(step, step) / n) if decrement < 1 and not shift else 1.0
-        slack = 2 * walls.weight * walls.count  # what the walls can cost the log-determinant
-        if not walls.are_thin:
+        slack = 2 * barrier.weight * barrier.count  # what the barrier can cost the log-determinant
+        if not barrier.is_negligible:
             error = max(error, 2 * run.tol, min(slack**0.5, 1))
         if run.step(error, dict):
             return None if shift else (matrix, error)
@@ -133,14 +133,15 @@ def maximise_determinant(
             step += hessian.solve(shift * matmul(inverse, inverse)[pairs], 0.03)
         change = hessian.spread(step)
         np.fill_diagonal(change, -shift * lowering)
-        rates = walls.rates(step)
+        rates = barrier.rates(step)
         if lowering or decrement > 0.3:
-            share = _step_length(root, change, lowering, rates, 2 * walls.weight)
+            share = _step_length(root, change, lowering, rates, 2 * barrier.weight)
         else:
             share = min(1.0, 0.99 / max(-rates.min(initial=0), 1e-3))
-        walls.follow(rates, share)
-        if not shift and not walls.are_thin and share > 0.5 and decrement**2 < _CENTRED * slack:
-            walls.lighten()
+        barrier.follow(rates, share)
+        is_centred = not shift and share > 0.5 and decrement**2 < _CENTRED * slack
+        if is_centred and not barrier.is_negligible:
+            barrier.reduce_weight()
         change *= share
         matrix += change
         shift *= 1 - share * lowering

@@ -17,10 +17,6 @@ from kernmend._repair.solving.quasi_newton import cached_rows, inner
 _LEAST_CURVATURE = 1e-12
 
 
-def row_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.vecdot(a, b)
-
-
 @dataclass(frozen=True)
 class Fit:
     """Minimise sum(weights (V V' - target)^2) / 4, with `shortest <= |v_i|^2 <= longest`.
@@ -43,7 +39,7 @@ class Fit:
         return np.maximum(means, 1e-6 * means.max()) / np.sqrt(means.mean())
 
     def feasible(self, factor: np.ndarray) -> np.ndarray:
-        squares = row_products(factor, factor)
+        squares = np.vecdot(factor, factor)
         allowed = np.minimum(np.maximum(squares, self.shortest), self.longest)
         return factor * np.sqrt(allowed / np.where(squares > 0, squares, 1))[:, None]
 
@@ -81,19 +77,19 @@ class Point:
         fit, factor, weights = self.fit, self.factor, self.fit.row_weights[:, None]
         self.gram = matmul(factor.T, factor * weights)
         self.strengths, self._axes, _ = lapack.dsyev(self.gram)
-        squares = row_products(factor, factor)
+        squares = np.vecdot(factor, factor)
         longest, shortest = (
             squares >= fit.longest * (1 - 1e-12),
             squares <= fit.shortest * (1 + 1e-12),
         )
-        pressure = -row_products(self.gradient, factor) / np.where(squares > 0, squares, 1)
+        pressure = -np.vecdot(self.gradient, factor) / np.where(squares > 0, squares, 1)
         curvature = weights * (self.strengths + _LEAST_CURVATURE * self.strengths[-1] + 1e-200)
         self._inverse = 1 / (curvature + (np.maximum(pressure, 0) * longest)[:, None])
         self._inverse[fit.longest == 0] = 0
         self._bent = self._scaled(factor)
-        outward = row_products(self._bent, self.gradient) < 0
+        outward = np.vecdot(self._bent, self.gradient) < 0
         held = np.where(outward, longest, shortest) & (squares > 0)
-        self._normal = held / np.where(held, row_products(self._bent, factor), 1)
+        self._normal = held / np.where(held, np.vecdot(self._bent, factor), 1)
         self.multipliers = pressure * held
         self.slope = self.gradient + self.multipliers[:, None] * factor
         return self
@@ -102,7 +98,7 @@ class Point:
         return matmul(matmul(rows, self._axes) * self._inverse, self._axes.T)
 
     def along_limits(self, step: np.ndarray) -> np.ndarray:
-        return step - (row_products(step, self.factor) * self._normal)[:, None] * self._bent
+        return step - (np.vecdot(step, self.factor) * self._normal)[:, None] * self._bent
 
     def preconditioned(self, slope: np.ndarray) -> np.ndarray:
         return self.along_limits(self._scaled(slope))

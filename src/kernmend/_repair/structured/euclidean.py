@@ -12,7 +12,7 @@ from scipy import linalg
 from scipy.sparse import csgraph
 
 from kernmend._core.anderson import Anderson
-from kernmend._core.linalg import Eigensolver, potrf
+from kernmend._core.linalg import Eigensolver, frobenius_dot, potrf
 from kernmend._core.matrices.spectrum import has_cholesky
 from kernmend._repair.structured.hollow import gram_of, newton_grams
 
@@ -23,7 +23,7 @@ _ERROR_PER_RESIDUAL = 20
 
 
 def _norm(matrix: np.ndarray) -> float:
-    return float(np.einsum("ij,ij->", matrix, matrix)) ** 0.5
+    return frobenius_dot(matrix, matrix) ** 0.5
 
 
 def squares_of(gram: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from kernmend._core.threads import blas_threads_for
 from kernmend._repair.solving.quasi_newton import descend, inner
 from kernmend._repair.solving.run import Solution, SolverRun
 from kernmend._repair.solving.task import Task
-from kernmend._repair.structured.descent import Fit, Point, row_products
+from kernmend._repair.structured.descent import Fit, Point
 
 # A quasi-Newton step understates the error along flat directions by about this much.
 _ERROR_PER_STEP = 10
@@ -51,7 +51,7 @@ def _solve(task: Task, option: str, *, tops_up: bool) -> Solution:
     with blas_threads_for(len(target), run.n_threads):
         best, error = _best_of_starts(fit, width, run)
         factor = _principal_axes(best.factor)
-    squares = row_products(factor, factor)
+    squares = np.vecdot(factor, factor)
     extra = np.clip(target.diagonal(), lowest, highest) - squares if tops_up else 0 * squares
     return Solution(error, factor=factor, extra_diagonal=np.maximum(extra, 0))
 
@@ -89,9 +89,7 @@ def _starts(fit: Fit, width: int, rng: np.random.Generator) -> Iterator[Point]:
         mixed = matmul(
             components, linalg.qr(rng.standard_normal((wide, width)), mode="economic")[0]
         )
-        noise = (
-            rng.standard_normal((n, width)) * np.sqrt(row_products(mixed, mixed) / width)[:, None]
-        )
+        noise = rng.standard_normal((n, width)) * np.sqrt(np.vecdot(mixed, mixed) / width)[:, None]
         yield _from_components(fit, mixed + 0.3 * noise, rng)
 
 
@@ -108,10 +106,10 @@ def _components(matrix: np.ndarray, count: int) -> np.ndarray:
 def _from_components(fit: Fit, components: np.ndarray, rng: np.random.Generator) -> Point:
     """Stretch the rows to the diagonal; with factors, only if that is nearer."""
     diagonal = np.clip(fit.target.diagonal(), fit.shortest, fit.longest)
-    if (empty := row_products(components, components) <= 1e-24 * diagonal).any():
+    if (empty := np.vecdot(components, components) <= 1e-24 * diagonal).any():
         noise = rng.standard_normal(components[empty].shape)
         components[empty] = 1e-6 * noise * np.sqrt(diagonal[empty, None])
-    squares = row_products(components, components)
+    squares = np.vecdot(components, components)
     stretched = components * np.sqrt(diagonal / np.where(squares > 0, squares, 1))[:, None]
     return min(map(fit.at, (components, stretched)), key=lambda point: point.objective)
 

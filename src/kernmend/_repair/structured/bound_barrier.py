@@ -8,7 +8,7 @@ _SHARE_TO_BOUNDARY = 0.99
 _FALL = 0.1
 
 
-class Walls:
+class BoundBarrier:
     """Adds `weight * sum(log(gaps))` to half the log-determinant, and lets that weight fall.
 
     Entries are on the correlation scale. The gaps are kept apart from them, because they become
@@ -33,10 +33,10 @@ class Walls:
         self._forces = self.weight / self._gaps
 
     @property
-    def are_thin(self) -> bool:
+    def is_negligible(self) -> bool:
         return self.weight <= self._least
 
-    def lighten(self) -> None:
+    def reduce_weight(self) -> None:
         self.weight = max(min(_FALL * self.weight, self.weight**1.25), self._least)
 
     def gradient(self) -> np.ndarray:
