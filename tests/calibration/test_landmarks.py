@@ -221,7 +221,7 @@ def test_a_first_rank_that_is_too_low_grows():
 
 def test_threads_change_the_result_by_far_less_than_tol():
     one, two = (km.affinity(table("plain"), tol=1e-2, n_threads=k) for k in (1, 2))
-    assert relative_error(one, two.matrix) < 2e-3
+    assert relative_error(one, two.matrix) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,7 @@ from kernmend._core.memory import hold_memory, require_memory
 from kernmend._core.progress import progress_bar
 from kernmend._core.threads import blas_threads
 from kernmend._models.imputation.job import Imputation
-from kernmend._models.latent.predictor import (
-    FIT_BYTES_PER_CELL,
-    FIT_BYTES_PER_ROW,
-    sample_rows,
-)
+from kernmend._models.latent.predictor import MOST_FITTED_ROWS, sample_rows
 from kernmend._models.linear import LinearFit, fit_linear
 from kernmend._models.parts import Parts
 from kernmend._models.spread import Spread
@@ -21,8 +17,13 @@ from kernmend._tables.holdout import Holdout
 from kernmend._tables.scaling import observed_means
 
 CELLS_PER_BATCH, _CELLS_FOR_SPREAD = 2**20, 2**19
-# The part of the fit's memory that stays in use.
-_KEPT_BYTES_PER_CELL = 24
+# A fit's memory, and the part of it that stays in use.
+_BYTES_PER_CELL, _BYTES_PER_ROW, _KEPT_BYTES_PER_CELL = 50, 2000, 24
+
+
+def require_room_to_fit(n_rows: int, width: int, limit: int) -> None:
+    needed = min(n_rows, MOST_FITTED_ROWS) * (_BYTES_PER_CELL * width + _BYTES_PER_ROW)
+    require_memory(needed, limit, "The model", "pass fewer rows or columns")
 
 
 class LinearCells:
@@ -42,12 +43,10 @@ class LinearCells:
     @property
     def fit(self) -> LinearFit:
         def fit() -> LinearFit:
-            job, n_cells = self.job, len(self.rows) * self.job.values.shape[1]
-            needed = FIT_BYTES_PER_CELL * n_cells + FIT_BYTES_PER_ROW * len(self.rows)
-            limit = job.resources.memory_limit
-            require_memory(needed, limit, "The model", "pass fewer rows or columns")
-            hold_memory(_KEPT_BYTES_PER_CELL * n_cells)
-            sizes = np.broadcast_to(job.units.spread, job.values.shape[1])
+            job, (n_rows, width) = self.job, self.job.values.shape
+            require_room_to_fit(n_rows, width, job.resources.memory_limit)
+            hold_memory(_KEPT_BYTES_PER_CELL * len(self.rows) * width)
+            sizes = np.broadcast_to(job.units.spread, width)
             shares_unit = self._is_plain or not job.units.spread.ndim
             with progress_bar("fit", job.resources.progress) as progress:
                 return fit_linear(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kernmend._core.wording import listing
 from kernmend._models.panel.keys import Key
 from kernmend._models.table import FittedTable
 from kernmend._tables.scaling import observed_means
@@ -61,11 +62,8 @@ def findings(fitted: FittedTable) -> list[list[str]]:
     marked = np.isnan(fitted.ordinary_values) & ~np.isnan(table.values)
     for j in np.flatnonzero(marked.any(axis=0)):
         rows = np.flatnonzero(marked[:, j])
-        cells = ", ".join(
-            f"{table.values[i, j]:g} in {table.name_row(i)}" for i in rows[:_NAMED_CELLS]
-        )
-        more = f" and {len(rows) - _NAMED_CELLS:,} more" if len(rows) > _NAMED_CELLS else ""
-        found[j].append(f"outlier{'s' * (len(rows) > 1)}: {cells}{more}")
+        cells = [f"{table.values[i, j]:g} in {table.name_row(i)}" for i in rows[:_NAMED_CELLS]]
+        found[j].append(f"outlier{'s' * (len(rows) > 1)}: {listing(cells, total=len(rows))}")
     for j in () if logs is None else logs.columns:
         found[j].append("modelled as logarithms")
     if (std := fitted.prepared.std) is not None and fitted.limits is not None:

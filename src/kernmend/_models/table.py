@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernmend._core.memory import require_memory
+from kernmend._core.memory import hold_memory, require_memory
 from kernmend._core.resources import Resources
 from kernmend._core.threads import blas_threads
 from kernmend._models.cells import CellModel
@@ -19,6 +19,7 @@ from kernmend._models.imputation.detection import ColumnLimits, RowLimits, fit_l
 from kernmend._models.imputation.job import BYTES_PER_CELL, Imputation, Imputer
 from kernmend._models.imputation.legal import Legal
 from kernmend._models.imputation.registry import get_imputer
+from kernmend._models.linear_cells import require_room_to_fit
 from kernmend._models.moments import Moments
 from kernmend._models.options import FitOptions
 from kernmend._models.outliers import Outliers
@@ -33,6 +34,8 @@ from kernmend._models.rules.search import find_rules
 from kernmend._models.skew import LogScale
 from kernmend._tables.kinds import Column, TypedTable, as_typed_table
 from kernmend._tables.table import Table
+
+_COPIES_TO_CODE = 4
 
 
 class Prepared(NamedTuple):
@@ -123,9 +126,12 @@ class FittedTable:
 
     def fit_first_parts(self) -> None:
         """Fit what every answer for a dense table needs."""
-        if self.typed.table.is_sparse or self.panel is not None:
+        table = self.typed.table
+        if table.is_sparse or not np.isnan(table.values).any():
             return
-        if np.isnan(self.prepared.coded).any():
+        if not self._are_ratings:  # The steps before the fit take no more than it does.
+            require_room_to_fit(table.shape[0], self._coded_width, self.resources.memory_limit)
+        if self.panel is None and np.isnan(self.prepared.coded).any():
             self.cells.fit_linear()
 
     def times(self, new: TypedTable | None) -> np.ndarray | None:
@@ -145,11 +151,15 @@ class FittedTable:
         return last[1]
 
     def require_room(self, n_rows: int, with_std: bool = False) -> None:
-        n_cells = n_rows * len((self.parts.get("coding") or Coding.of(self.typed)).owners)
+        n_cells = n_rows * self._coded_width
         is_dear = with_std or self.options.missing == "low"
         needed = n_cells * (BYTES_PER_CELL if is_dear else self.imputer.bytes_per_cell)
         what = f"Imputing {n_cells:,} cells"
         require_memory(needed, self.resources.memory_limit, what, "pass fewer rows")
+
+    @property
+    def _coded_width(self) -> int:
+        return len((self.parts.get("coding") or Coding.of(self.typed)).owners)
 
     @property
     def legal(self) -> Legal:
@@ -217,7 +227,12 @@ class FittedTable:
     def prepared(self) -> Prepared:
         if self.limits is not None:
             return Prepared(*self._detection[1:])
-        return Prepared(self.coding.encode(self.ordinary_values), None)
+        coding, values = self.coding, self.ordinary_values
+        if coding.logs or coding.categories:
+            size = 8 * len(values) * len(coding.owners)
+            require_memory(_COPIES_TO_CODE * size, None, "Coding the columns", "pass fewer rows")
+            hold_memory(size)
+        return Prepared(coding.encode(values), None)
 
     @cached_property
     def cells(self) -> CellModel | RatingsCells:
@@ -265,6 +280,7 @@ class FittedTable:
     @property
     def _detection(self) -> tuple[ColumnLimits | RowLimits, np.ndarray, np.ndarray]:
         def fit() -> tuple[ColumnLimits | RowLimits, np.ndarray, np.ndarray]:
+            self.require_room(self.typed.table.shape[0])
             coded, graded = (
                 self.coding.encode(self.ordinary_values),
                 self._graded[self.coding.owners],

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernmend._core.errors import DataWarning, warn
+from kernmend._core.wording import listing
 from kernmend._gaussian.algebra import add_gram, mirrored
 from kernmend._gaussian.model import Gaussian
 from kernmend._tables.cells import row_chunks
@@ -186,12 +187,8 @@ def overlaps(values: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndar
     return mirrored(counts)
 
 
-def _listed(names: list[str], count: int) -> str:
-    return ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")
-
-
 def _named(name: Callable[[int], str], chosen: np.ndarray) -> str:
-    return _listed([name(j) for j in np.flatnonzero(chosen)[:_NAMED]], chosen.sum())
+    return listing([name(j) for j in np.flatnonzero(chosen)[:_NAMED]], total=chosen.sum())
 
 
 def warn_of_guesses(
@@ -218,7 +215,7 @@ def warn_of_guesses(
         names = [f"({name_label(labels, i)}, {name_label(labels, j)})" for i, j in first]
         sentences.append(
             f"{count:,} pair{' of columns is' if count == 1 else 's of columns are'} never "
-            f"observed together: {_listed(names, count)}; inferred through the other columns."
+            f"observed together: {listing(names, total=count)}; inferred through the other columns."
         )
     if (empty := np.isnan(table.values).all(axis=1)).any():
         sentences.append(f"Nothing is observed in {_named(table.name_row, empty)}: left out.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kernmend._core.memory import require_memory
 from kernmend._gaussian.absence import Absence
 from kernmend._gaussian.censored import Censored
 from kernmend._gaussian.model import fit_gaussian
@@ -13,7 +14,8 @@ from kernmend._tables.holdout import at_most_rows
 from kernmend._tables.scaling import Units, centred
 
 _MOST_FITTED_ROWS, _MOST_JOINT_COLUMNS, _ROWS_PER_COLUMN = 3000, 100, 3
-_MOST_SCANNED_CELLS = 2**18
+# So many count as a work array of fixed size. A wide table needs more.
+_MOST_SCANNED_CELLS, _BYTES_PER_SCANNED_CELL = 2**18, 36
 # A plain sign has a rank correlation beyond this, and beyond this many standard errors.
 _PLAIN_CORRELATION, _PLAIN_ERRORS = 0.3, 5
 # In standard errors: a sign this strong can be told from none, and one this weak is none.
@@ -61,7 +63,10 @@ def follow_low_values(values: np.ndarray, graded: np.ndarray) -> bool:
     """Say whether the holes of the `graded` columns are plainly where the table is low."""
     if not graded.any():
         return False
-    sample = at_most_rows(values, max(_MOST_SCANNED_CELLS // graded.sum(), 200))[:, graded]
+    n_rows = min(max(_MOST_SCANNED_CELLS // graded.sum(), 200), len(values))
+    needed = _BYTES_PER_SCANNED_CELL * (n_rows * graded.sum() - _MOST_SCANNED_CELLS)
+    require_memory(needed, None, "Looking for a detection limit", "pass fewer columns")
+    sample = at_most_rows(values, n_rows)[:, graded]
     if not np.isnan(sample).any():
         return False
     data = Units.of(sample, by_column=True).remove(sample)

@@ -18,7 +18,6 @@ from kernmend._tables.cells import row_chunks
 from kernmend._tables.holdout import Holdout, hide_tenth
 
 MOST_FITTED_ROWS = 16_384
-FIT_BYTES_PER_CELL, FIT_BYTES_PER_ROW = 50, 800
 _FEWEST_HELD_OUT = 8
 _SHARE_WORTH_A_REFIT = 0.03
 _CELLS_PER_BATCH = 2**22
