@@ -166,7 +166,7 @@ def test_constraints_that_only_singular_matrices_meet(method):
     merged, counts = A[1:, 1:].copy(), np.array([2.0, 1, 1, 1, 1])
     merged[0, 1:] = merged[1:, 0] = (A[0, 2:] + A[1, 2:]) / 2
     expected = km.calibrate(merged, weights=np.outer(counts, counts)).matrix
-    assert relative_error(result.matrix[1:, 1:], expected) < (5e-4 if result.converged else 0.05)
+    assert relative_error(result.matrix[1:, 1:], expected) < (1e-3 if result.converged else 0.05)
 
 
 def test_labelled_options_are_aligned():

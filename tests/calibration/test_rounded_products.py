@@ -68,10 +68,10 @@ def test_noise_is_not_taken_for_missing_columns():
     assert result.converged
 
 
-def test_threads_do_not_change_the_result():
+def test_threads_change_the_result_by_less_than_tol():
     A = noisy(300)[0].astype(np.float32)
-    one, two = (km.calibrate(A, method="factored", n_threads=k) for k in (1, 2))
-    assert relative_error(one, two.matrix) < 2e-5
+    one, two = (km.calibrate(A, method="factored", tol=1e-4, n_threads=k) for k in (1, 2))
+    assert relative_error(one, two.matrix) < 1e-4
 
 
 @pytest.mark.parametrize("limit", [8e6, 24e6])

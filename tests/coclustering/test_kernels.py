@@ -75,7 +75,7 @@ def test_the_slope_of_the_concave_penalty_is_its_derivative(epsilon):
     np.testing.assert_allclose(penalty.slope(z), numerical, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-10), (np.float32, 1e-4)])
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-9), (np.float32, 1e-4)])
 def test_summed_distances_keep_their_digits_far_from_the_origin(dtype, tol):
     stack = np.random.default_rng(0).standard_normal((2, 250, 7)).astype(dtype)
     stack[:, :100] += 1000

@@ -68,5 +68,5 @@ def test_knn_in_groups(monkeypatch):
 
 @pytest.mark.parametrize(("method", "limit"), [("auto", "2MB"), ("mean", "100kB")])
 def test_a_job_that_cannot_fit_is_refused(method, limit):
-    with pytest.raises(MemoryError, match="Imputing 10,000 cells needs"):
+    with pytest.raises(MemoryError, match=r"needs [\d.]+ .B of memory, but only"):
         km.impute(hide(low_rank(1000, 10), 0.3), method, memory_limit=limit)
