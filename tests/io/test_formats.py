@@ -174,7 +174,12 @@ LIBSVM = b"# digits\n-1\n+1 1:0.5 3:nan\n2 qid:7 2:4 # remark\n"
 
 @pytest.mark.parametrize(
     "content",
-    [LIBSVM, gzip.compress(LIBSVM), b"\xef\xbb\xbf" + LIBSVM, LIBSVM.replace(b"\n", b"\r")],
+    [
+        LIBSVM,
+        gzip.compress(LIBSVM, mtime=0),
+        b"\xef\xbb\xbf" + LIBSVM,
+        LIBSVM.replace(b"\n", b"\r"),
+    ],
 )
 def test_libsvm(saved, content):
     table = read_table(saved(content, "a9a"))
