@@ -49,19 +49,45 @@ cdef inline void combine(
             out[j] = start[j] + alpha * added[j]
 
 
-def project_gradient(
+def split_gradient(
     const floating[:, ::1] factor,  # IN
     const double[::1] radius,  # IN, negative for a row of free length
-    floating[:, ::1] gradient,  # IN OUT: its part along the spheres
-    double[::1] multiplier,  # OUT: the part that was removed, per unit of the row
-    int n_threads,
+    const floating[::1] weights,  # IN, the squared lengths of the columns
+    double share,
+    double[::1] damping,  # IN: its least value. OUT: raised to `share` of the pull on the sphere
+    floating[:, ::1] gradient,  # IN OUT: less `multiplier` times the row
+    double[::1] multiplier,  # OUT
+    floating[:, ::1] scratch,  # one row per thread
 ):
-    cdef Py_ssize_t i, k = factor.shape[1]
-    for i in prange(factor.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
-        multiplier[i] = 0
-        if radius[i] > 0:
-            multiplier[i] = dot(&gradient[i, 0], &factor[i, 0], k) / (radius[i] * radius[i])
-            axpy(<floating>(-multiplier[i]), &factor[i, 0], &gradient[i, 0], k)
+    """Read each row's multiplier off its weak columns, as errors in stiff ones would swamp it."""
+    cdef Py_ssize_t part, i, n = factor.shape[0], k = factor.shape[1]
+    cdef int n_threads = <int>scratch.shape[0]
+    cdef double rough, length
+    for part in prange(n_threads, nogil=True, num_threads=n_threads, schedule="static"):
+        for i in range(part * n // n_threads, (part + 1) * n // n_threads):
+            multiplier[i] = 0
+            if radius[i] > 0:
+                rough = dot(&gradient[i, 0], &factor[i, 0], k) / (radius[i] * radius[i])
+                set_normal(
+                    &factor[i, 0], &weights[0], <floating>1,
+                    <floating>max(-share * rough, damping[i]), &scratch[part, 0], k,
+                )
+                length = dot(&factor[i, 0], &scratch[part, 0], k)
+                multiplier[i] = rough
+                if length > 0:  # that of a tiny row can underflow
+                    multiplier[i] = dot(&gradient[i, 0], &scratch[part, 0], k) / length
+                damping[i] = max(-share * multiplier[i], damping[i])
+                axpy(<floating>(-multiplier[i]), &factor[i, 0], &gradient[i, 0], k)
+
+
+cdef inline void set_normal(
+    const floating* row, const floating* weights, floating stiffness, floating damping,
+    floating* normal, Py_ssize_t k,
+) noexcept nogil:
+    """The cheapest direction in which to change a row's length."""
+    cdef Py_ssize_t j
+    for j in range(k):
+        normal[j] = row[j] * (damping / (stiffness * weights[j] + damping))
 
 
 cdef inline double precondition_row(
@@ -126,8 +152,7 @@ cdef inline void mend_length(
     floating* normal, Py_ssize_t k,
 ) noexcept nogil:
     cdef Py_ssize_t j
-    for j in range(k):
-        normal[j] = row[j] * (damping / (stiffness * weights[j] + damping))
+    set_normal(row, weights, stiffness, damping, normal, k)
     cdef double excess = dot(row, row, k) - radius * radius
     cdef double mixed = dot(row, normal, k), other = dot(normal, normal, k)
     cdef double reach = mixed * mixed - other * excess

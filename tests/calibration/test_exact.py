@@ -15,7 +15,7 @@ from calibration_cases import (
 )
 
 import kernmend as km
-from kernmend._repair.solving import costs
+from kernmend._repair.solving import choice, costs
 
 
 def by_cvxpy(A, lower, upper, weights=1.0, floor=0.0):
@@ -144,7 +144,8 @@ def test_auto_meets_the_tolerance_at_any_rank(noise, tol):
 
 
 def test_newton_takes_over_from_a_slow_factored_run(monkeypatch):
-    monkeypatch.setattr(costs, "_FINISH", 1e-3)
+    monkeypatch.setattr(choice, "_ADVANTAGE", 0)
+    monkeypatch.setattr(costs.Patience, "__call__", lambda self, history: len(history) >= 3)
     A = noisy(450, noise=0.4)[0]
     result = km.calibrate(A, tol=1e-4)
     assert result.method == "newton" and result.converged and result.n_iter > 3

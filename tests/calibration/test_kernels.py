@@ -101,13 +101,21 @@ def test_sphere_kernels(dtype):
     factors.retract(moved, radius, 2)
     unit = V / np.linalg.norm(V, axis=1, keepdims=True)
     assert_close(moved, np.where(radius[:, None] < 0, V, unit * radius[:, None]), dtype)
-    tangent = G.copy()
-    factors.project_gradient(moved, radius, tangent, sums, 2)
+    tangent, equal, scratch = G.copy(), np.ones(19, dtype), np.empty((2, 19), dtype)
+    factors.split_gradient(moved, radius, equal, 0.7, np.ones(6), tangent, sums, scratch)
     assert_close((tangent * moved).sum(axis=1)[pinned], 0, dtype)
     assert_close(tangent + sums[:, None] * moved, G, dtype)
     factors.add_and_dot(V, 2.0, G, moved, tangent, sums, 2)
     assert_close(tangent, V + 2 * G, dtype)
     assert_close(sums, ((V + 2 * G) * moved).sum(axis=1), dtype)
+
+
+def test_an_error_in_a_stiff_column_hardly_moves_a_row_s_multiplier(dtype):
+    row, weights = np.array([[0.6, 0.8]], dtype), np.array([25_000, 1], dtype)
+    gradient, multiplier = -0.5 * row + np.array([25, 0], dtype), np.empty(1)
+    damping = np.array([8.0])
+    factors.split_gradient(row, np.ones(1), weights, 0.7, damping, gradient, multiplier, row.copy())
+    assert multiplier[0] == pytest.approx(-0.5, abs=0.02)  # least squares would say 14.5
 
 
 @pytest.mark.parametrize("weak", [0.8, 0.5, 1e-4, 0.0])

@@ -13,6 +13,7 @@ from kernmend._core.progress import Step
 from kernmend._repair.dense.dual import DualProblem
 from kernmend._repair.dense.dykstra import accelerated_dykstra, plain_dykstra
 from kernmend._repair.dense.newton import newton
+from kernmend._repair.solving import choice
 from kernmend._repair.solving.costs import Costs, Patience
 from kernmend._repair.statement.box import Box
 
@@ -150,6 +151,31 @@ def test_no_start_changes_the_answer(method, options):
         np.zeros((30, 30)),
     ):
         assert relative_error(km.calibrate(A, **options, start=start), cold.matrix) < 2e-6
+
+
+def test_a_start_may_have_more_columns_than_rows():
+    """Mending a lower bound adds a column, even to a full factor."""
+    options, widths = {"lower": 0, "method": "factored", "tol": 1e-3}, []
+    for seed in range(4):
+        noise = workloads.mirrored(np.random.default_rng(seed).standard_normal((150, 150)))
+        A = np.kron(np.eye(75), [[1, 0.5], [0.5, 1]]) + 1e-4 * noise
+        A[:3, :3] = [[1, 1, 0], [1, 1, 0.3], [0, 0.3, 1]]
+        cold = km.calibrate(A, **options)
+        widths.append(cold.factor.shape[1])
+        assert relative_error(km.calibrate(A, **options, start=cold), cold.matrix) < 4e-3
+    assert max(widths) > 150
+
+
+@pytest.mark.parametrize("method", ["factored", "auto"])
+def test_a_flat_tail_of_small_eigenvalues_counts_against_the_tolerance(method, monkeypatch):
+    """Each is a fifth of the tolerance, and together they are five times it."""
+    for name in ("_ADVANTAGE", "_GLANCE_STEPS"):  # so that "auto" begins with a factor too
+        monkeypatch.setattr(choice, name, 0)
+    values = np.concatenate([np.full(4, 500.0), np.full(700, 0.2), -np.geomspace(1, 30, 196)])
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((900, 900)))[0]
+    A, exact, start = ((axes * values * (values > cut)) @ axes.T for cut in (-np.inf, 0, 1))
+    result = km.calibrate(A, diagonal=None, method=method, tol=1e-3, start=start)
+    assert result.converged and relative_error(result, exact) < 2e-3
 
 
 def test_start_is_aligned_and_rescaled():

@@ -10,8 +10,15 @@ def add_and_dot(
     dots: ndarray,
     n_threads: int,
 ) -> None: ...
-def project_gradient(
-    factor: ndarray, radius: ndarray, gradient: ndarray, multiplier: ndarray, n_threads: int
+def split_gradient(
+    factor: ndarray,
+    radius: ndarray,
+    weights: ndarray,
+    share: float,
+    damping: ndarray,
+    gradient: ndarray,
+    multiplier: ndarray,
+    scratch: ndarray,
 ) -> None: ...
 def precondition(
     factor: ndarray,

@@ -13,7 +13,6 @@ from kernmend._core.threads import blas_threads, outer_team
 # An indefinite matrix nearly always shows it in a leading block this small.
 LEADING_BLOCK = 192
 _LARGEST_DIRECT = 12_000
-_DENSITY_STEPS = 12
 
 
 def has_cholesky(matrix: np.ndarray, *, overwrite: bool = False) -> bool:
@@ -105,23 +104,3 @@ def scaled_condition_number(correlation: np.ndarray, deviations: np.ndarray) -> 
     ratio = float(deviations.max()) / float(deviations.min())
     top = largest(correlation.copy(), deviations / deviations.max())
     return top * largest(np.linalg.inv(correlation), deviations.min() / deviations) * ratio * ratio
-
-
-def spectral_density(
-    matrix: SymmetricMatrix, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return ascending nodes and the number of eigenvalues that each stands for.
-
-    This is stochastic quadrature by block Lanczos, whose width takes up the outlying eigenvalues
-    that would otherwise cost a step each. Call it inside `outer_team`.
-    """
-    width = min(max(matrix.n // 100, 4), 16, matrix.n)
-    start = rng.standard_normal((matrix.n, width), matrix.dtype.type)
-    space = Subspace(matrix.multiply, start, matrix.n_threads)
-    probes = space.size
-    for _ in range(_DENSITY_STEPS - 1):
-        if not space.expand(space.image[:, -width:]):
-            break
-    nodes, coordinates = space.ritz()
-    counts = np.square(coordinates[:probes], dtype=float).mean(axis=0) * matrix.n
-    return nodes.astype(float), counts

@@ -1,4 +1,4 @@
-"""The lowest eigenpairs of a large symmetric operator, by block Lanczos in Davidson's form."""
+"""Eigenvalues of a large symmetric operator, by block Lanczos in Davidson's form."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -63,3 +63,20 @@ class Subspace:
     def restrict(self, coordinates: np.ndarray) -> None:
         self.basis = team_matmul(self.basis, coordinates, self.n_threads)
         self.image = team_matmul(self.image, coordinates, self.n_threads)
+
+
+def spectral_density(
+    operator: Operator, noise: np.ndarray, n_steps: int, n_threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return ascending nodes and the number of eigenvalues that each stands for.
+
+    This is stochastic quadrature from the columns of `noise`. Call it inside `outer_team`.
+    """
+    space = Subspace(operator, noise, n_threads)
+    probes = space.size
+    for _ in range(n_steps - 1):
+        if not space.expand(space.image[:, -noise.shape[1] :]):
+            break
+    nodes, coordinates = space.ritz()
+    counts = np.square(coordinates[:probes], dtype=float).mean(axis=0) * len(noise)
+    return nodes.astype(float), counts

@@ -12,10 +12,7 @@ from kernmend._repair.factored.trail import Trail
 
 # n x k arrays alive at once: two points of three, a direction, the pairs and some scratch.
 ARRAYS_NEEDED = 14
-# The curvature that the slack adds to a row: shares of its typical size, and of the multiplier.
-_SLACK_FLOOR, _MULTIPLIER_SHARE = 0.3, 0.7
 _ERROR_PER_STEP = 1.8
-_SMALLEST_SHARE = 1e-4
 
 
 class Descent:
@@ -32,16 +29,6 @@ class Descent:
 
     def replace_point(self, point: FactorPoint) -> None:
         self.point, self._plan, self.is_stuck = point, None, False
-
-    def damping(self) -> np.ndarray:
-        """The size of the dual slack as each row sees it, which bounds its curvature from below."""
-        objective, point = self.objective, self.point
-        squared = max(objective.squared_distance(point), objective.noise(point), 1e-30)
-        floor = _SLACK_FLOOR * (squared / len(point.factor)) ** 0.5
-        if not objective.has_equal_rows:  # the slack is in proportion to a row's size
-            sizes = np.einsum("ij,ij->i", point.factor, point.factor) + np.float64(1e-300)
-            floor *= np.maximum(sizes / sizes.mean(), _SMALLEST_SHARE)
-        return np.maximum(-_MULTIPLIER_SHARE * point.row_multipliers, floor)
 
     def step_error(self) -> float:
         """The distance of V V' from the optimum as the quasi-Newton model sees it."""
@@ -99,7 +86,7 @@ class Descent:
         push = objective.bounds.push(point.bounded_values)
         objective.bounds.entries.add_product(-push, factor, residual, n_threads)
         curvature = np.outer(self._stiffness().astype(dtype), weights)
-        curvature += self.damping()[:, None].astype(dtype)
+        curvature += point.damping[:, None].astype(dtype)
         soften = self._softener(weights)
         residual = soften(np.divide(soften(residual), curvature, out=residual))
         self._move(factor, -min(self._scale, 1.0), residual, weights, factor)
@@ -116,7 +103,7 @@ class Descent:
         negatives, n_threads = self.objective.negatives, self.objective.n_threads
         if negatives is None:
             return lambda block: block
-        shares = negatives.shares(weights, self.damping())
+        shares = negatives.shares(weights, self.point.damping)
         return lambda block: negatives.soften(block, shares, n_threads)
 
     def _stiffness(self) -> np.ndarray:
@@ -124,11 +111,7 @@ class Descent:
 
     def _curvature(self) -> np.ndarray:
         """For each row: a multiple of the columns' weights, and a constant."""
-        return np.column_stack([self._stiffness(), self.damping()])
-
-    def _scratch(self, width: int) -> np.ndarray:
-        """Padded, so that no two threads write to one cache line."""
-        return np.empty((self.objective.n_threads, width + 32), self.point.factor.dtype)
+        return np.column_stack([self._stiffness(), self.point.damping])
 
     def _move(
         self,
@@ -138,7 +121,7 @@ class Descent:
         weights: np.ndarray,
         out: np.ndarray,
     ) -> np.ndarray:
-        radius, scratch = self.objective.radius, self._scratch(len(weights))
+        radius, scratch = self.objective.radius, self.objective.scratch(start)
         factors.move_rows(
             start, length, direction, radius, weights, self._curvature(), out, scratch
         )
@@ -177,7 +160,7 @@ class Descent:
         reduced, shares = (pairs[-1][1] if pairs else point.gradient).copy(), [0.0] * len(pairs)
         if not pairs:
             slope = self._precondition(2 * curvature, soften(reduced), direction)
-            return self._along_spheres(soften(direction)), slope
+            return soften(direction), slope
         model = self._precondition(curvature, soften(reduced), direction)
         self._scale = scale = min(max(pairs[-1][2] / max(model, 1e-300), 1e-6), 1e6)
         source, inner = point.gradient, objective.dot(pairs[-1][0], point.gradient)
@@ -191,18 +174,11 @@ class Descent:
             probe = pairs[i + 1][1] if i + 1 < len(pairs) else point.gradient
             share = shares[i] - inner / pair_curvature
             inner = self._combine(direction, share, move, probe, direction)
-        return self._along_spheres(direction), inner
-
-    def _along_spheres(self, direction: np.ndarray) -> np.ndarray:
-        objective = self.objective
-        factors.project_gradient(
-            self.point.factor, objective.radius, direction, objective.sums, objective.n_threads
-        )
-        return direction
+        return direction, inner
 
     def _precondition(self, curvature: np.ndarray, vector: np.ndarray, out: np.ndarray) -> float:
         objective, factor = self.objective, self.point.factor
-        weights, scratch = self.point.gram.diagonal().copy(), self._scratch(factor.shape[1])
+        weights, scratch = self.point.gram.diagonal().copy(), objective.scratch(factor)
         factors.precondition(
             factor, objective.radius, weights, curvature, vector, out, scratch, objective.sums
         )

@@ -13,6 +13,10 @@ from kernmend._repair.factored.bounds import BoundPenalty
 from kernmend._repair.factored.negatives import Negatives
 from kernmend._repair.statement.box import Box
 
+# The curvature that the slack adds to a row: shares of its typical size, and of the multiplier.
+_SLACK_FLOOR, _MULTIPLIER_SHARE = 0.3, 0.7
+_SMALLEST_SHARE = 1e-4
+
 
 class Operator(Protocol):
     """What a descent needs of a `SymmetricMatrix`, and a surrogate has too."""
@@ -47,7 +51,10 @@ class Known(NamedTuple):
 
 @dataclass
 class FactorPoint:
-    """A factor V with A V, the gradient along the spheres, and the diagonal's multipliers."""
+    """A factor V with A V, the diagonal's multipliers, and the Lagrangian's gradient.
+
+    `damping` is the size of the dual slack as each row sees it: the least of its curvature.
+    """
 
     factor: np.ndarray
     product: np.ndarray
@@ -55,6 +62,7 @@ class FactorPoint:
     gradient: np.ndarray
     gram: np.ndarray
     row_multipliers: np.ndarray
+    damping: np.ndarray
     bounded_values: np.ndarray
     norm: float
     overlap: float
@@ -99,14 +107,29 @@ class FactorObjective:
         values = entries.sample(factor, factor, n_threads)
         push = self.bounds.push(values)
         entries.add_product(-push, factor, gradient, n_threads)
-        multipliers = np.empty(len(factor))
-        factors.project_gradient(factor, self.radius, gradient, multipliers, n_threads)
         squared = float(np.einsum("ij,ij->", gram, gram, dtype=float))
         overlap = self.dot(factor, product)
         value = (squared - 2 * overlap + entries.dot(push, push) / self.bounds.penalty) / 4
-        return FactorPoint(
-            *known, gradient, gram, multipliers, values, squared**0.5, overlap, value
+        multipliers, damping = np.empty(len(factor)), np.empty(len(factor))
+        point = FactorPoint(
+            *known, gradient, gram, multipliers, damping, values, squared**0.5, overlap, value
         )
+        damping[:] = self._least_damping(point)
+        factors.split_gradient(
+            factor,
+            self.radius,
+            gram.diagonal().copy(),
+            _MULTIPLIER_SHARE,
+            damping,
+            gradient,
+            multipliers,
+            self.scratch(factor),
+        )
+        return point
+
+    def scratch(self, factor: np.ndarray) -> np.ndarray:
+        """A row for each thread, padded so that no two write to one cache line."""
+        return np.empty((self.n_threads, factor.shape[1] + 32), factor.dtype)
 
     def squared_distance(self, point: FactorPoint) -> float:
         """|V V' - A|^2, which is good to `noise` only."""
@@ -125,6 +148,15 @@ class FactorObjective:
         self.bounds.entries.add_product(push, block, image, self.n_threads)
         inner = team_matmul(point.factor.T, block, self.n_threads)
         return team_matmul(point.factor, inner, self.n_threads, image, beta=-1.0)
+
+    def _least_damping(self, point: FactorPoint) -> np.ndarray | float:
+        squared = max(self.squared_distance(point), self.noise(point), 1e-30)
+        floor = _SLACK_FLOOR * (squared / len(point.factor)) ** 0.5
+        if self.has_equal_rows:
+            return floor
+        # The slack is in proportion to a row's size.
+        sizes = np.einsum("ij,ij->i", point.factor, point.factor) + np.float64(1e-300)
+        return floor * np.maximum(sizes / sizes.mean(), _SMALLEST_SHARE)
 
     def _multiplied(self, factor: np.ndarray, near: Known | None) -> Known:
         if self.rounded is None or near is None:

@@ -107,7 +107,6 @@ def _newton_moves(
     weights, rotation = eigenpairs(gram)
     weights = np.maximum(weights, 0)
     rows, residual = (team_matmul(array, rotation, n_threads) for array in (rows, residual))
-    factors.project_gradient(rows, radius, residual, np.empty(len(rows)), 1)
     floor = np.finfo(gram.dtype).eps * weights[-1] + 1e-30
     curvature = np.column_stack([np.ones(len(rows)), damping + floor])
     steps, scratch = np.empty_like(rows), np.empty_like(rows[:1])

@@ -4,14 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from kernmend._core.linalg import team_matmul
-from kernmend._core.matrices.subspace import RitzPairs, Subspace
+from kernmend._core.linalg import remove_span, team_matmul
+from kernmend._core.matrices.subspace import RitzPairs, Subspace, spectral_density
 from kernmend._repair.factored.descent import Descent
 from kernmend._repair.factored.ritz import Ritz
 from kernmend._repair.factored.surrogate import Surrogate
 
 SPARE = 8
 _BLOCK, _LANCZOS_STEPS, _MOST_LANCZOS_STEPS, _STEPS_AHEAD = 16, 4, 16, 3
+_TAIL_PROBES, _TAIL_STEPS = 4, 16
 # Spare columns speed up the weakest needed ones. As shares of those: the least, and the usual.
 _LEAST_SPARE, _USUAL_SPARE = 0.02, 0.08
 _GROWTH_PER_WEAK_COLUMN = 1.25
@@ -32,11 +33,11 @@ def lacks_spare(ritz: Ritz, width: int, negligible: float) -> bool:
     return width - needed < 2 + _LEAST_SPARE * needed
 
 
-def wider_rank(ritz: Ritz, width: int, limit: int) -> int:
-    """The weakest values lie about as densely as those that are still missing."""
+def wider_rank(ritz: Ritz, width: int, n_missing: int, limit: int) -> int:
+    """The weakest values lie about as densely as the missing ones, if those are not counted."""
     weak = int((ritz.values < 2 * ritz.values[-1]).sum())
     added = max(2 * SPARE, _USUAL_SPARE * width) + _GROWTH_PER_WEAK_COLUMN * weak
-    return rounded_rank(width + added, limit)
+    return rounded_rank(width + max(added, min(n_missing, width)), limit)
 
 
 def lowest_slack(
@@ -69,6 +70,39 @@ def lowest_slack(
         exact = partial(objective.slack_product, point, exact=True)
         return Subspace(exact, slack.vectors, objective.n_threads).lowest(_BLOCK)
     return slack
+
+
+def missing_tail(
+    descent: Descent, ritz: Ritz, harmless: float, rng: np.random.Generator
+) -> tuple[float, int]:
+    """Return the norm of the slack's negative part, and the columns that would make it harmless.
+
+    Lanczos finds a few missing eigenvalues. This counts thousands, each too small to stand out.
+    """
+    objective, point, n_threads = descent.objective, descent.point, descent.objective.n_threads
+    n, width = point.factor.shape
+    noise_edge = 2 * (max(objective.squared_distance(point), 0) / n) ** 0.5
+    if n - width <= _BLOCK or np.median(-point.row_multipliers) > noise_edge:
+        return 0.0, 0
+    probes = rng.standard_normal((n, _TAIL_PROBES), point.factor.dtype.type)
+    probes[objective.radius == 0] = 0
+    # What is wrong within the needed columns is the descent's own error.
+    needed = team_matmul(point.factor, ritz.turn[:, ritz.values > 0], n_threads)
+
+    def outside(block: np.ndarray, exact: bool) -> np.ndarray:
+        image = objective.slack_product(point, block, exact)
+        remove_span(image, needed, n_threads)
+        return image
+
+    remove_span(probes, needed, n_threads)
+    for exact in (False, True):  # rounding adds a tail of its own
+        operator = partial(outside, exact=exact)
+        nodes, counts = spectral_density(operator, probes, _TAIL_STEPS, n_threads)
+        squares = np.cumsum(np.append(counts * np.minimum(nodes, 0) ** 2, 0)[::-1])
+        if objective.rounded is None or squares[-1] <= harmless**2 / 4:
+            break
+    count = np.interp(harmless**2, squares, np.append(0, np.cumsum(counts))[::-1])
+    return float(squares[-1]) ** 0.5, int(count)
 
 
 def negative_part(values: np.ndarray) -> float:

@@ -15,7 +15,7 @@ def drift(descent: Descent, allowed: float) -> float:
     if rounded is None:
         return 0.0
     n, width = point.factor.shape
-    weights, damping = point.gram.diagonal(), descent.damping()[rounded.checked, None]
+    weights, damping = point.gram.diagonal(), point.damping[rounded.checked, None]
     outside_span = 2 * weights / (weights + damping) ** 2
     within_span = width / n / (weights + allowed / width**0.5)
     squares = rounded.squared_errors(point.factor, point.product)
@@ -31,7 +31,7 @@ def trusted_ritz(descent: Descent, allowed: float) -> Ritz:
     """Return the Ritz pairs, from an exact product if noise may have blurred the weak columns."""
     objective = descent.objective
     if objective.rounded is not None:
-        damping = descent.damping()[objective.rounded.checked]
+        damping = descent.point.damping[objective.rounded.checked]
         noise = float(objective.rounded.noise @ damping**-2.0) ** 0.5
         if noise > _MOST_NOISE or objective.n_blurred >= _MOST_BLURRED:
             stop_rounding(descent)

@@ -44,7 +44,7 @@ class FactorSearch:
         self.box, self.anchor, self.run = box, anchor, run
         self.rng = run.generator(1)
         self.obstacle = ""
-        self.n_steps = 0
+        self.n_steps = self._n_missing = 0
         self._since_update, self._has_reviewed_stuck = 0, False
         self._last_residual = self._reviewed_error = self._scanned_error = np.inf
         self.use(matrix, run.memory_limit)
@@ -270,9 +270,11 @@ class FactorSearch:
     def _check_rank(self, ritz: Ritz) -> tuple[float, RitzPairs]:
         """Return the relative error that missing columns account for, and those columns."""
         self.final_error = self.descent.error()
-        slack = ranks.lowest_slack(self.descent, ritz, self.run.tol * self.norm() / 2, self.rng)
+        harmless = self.run.tol * self.norm() / 2
+        slack = ranks.lowest_slack(self.descent, ritz, harmless, self.rng)
         self.lowest_slack = float(slack.values[0])
-        return ranks.negative_part(slack.values) / self.norm(), slack
+        tail, self._n_missing = ranks.missing_tail(self.descent, ritz, harmless, self.rng)
+        return max(ranks.negative_part(slack.values), tail) / self.norm(), slack
 
     def _review(self, tol: float, ritz: Ritz, *, may_drop: bool) -> None:
         """Set the columns' weights, and add or drop columns."""
@@ -293,7 +295,10 @@ class FactorSearch:
 
     def _grow(self, ritz: Ritz, slack: RitzPairs | None) -> bool:
         n, width = self.descent.point.factor.shape
-        kept, wider = width, ranks.wider_rank(ritz, width, self.most_columns)
+        kept, wider = width, ranks.wider_rank(ritz, width, self._n_missing, self.most_columns)
+        if self._n_missing > width and self.run.is_too_slow:
+            self.run.is_too_slow.expect_tail(min(width + self._n_missing, n))
+        self._n_missing = 0
         if wider <= width < n:
             self.obstacle = f"the rank is capped at {width} by memory; raise memory_limit"
             return False
@@ -313,7 +318,7 @@ class FactorSearch:
         descent, kept, allowed = self.descent, min(kept, len(ritz.values)), tol * self.norm()
         # Spare columns are kept so faint that they add nothing to the error, nor to the objective.
         floor = max(_NEGLIGIBLE * allowed, self.objective.eps * self.norm()) / width**0.5
-        floor *= min(floor / float(descent.damping().mean()), 1.0)
+        floor *= min(floor / float(descent.point.damping.mean()), 1.0)
         is_short = width > self.width == len(ritz.values)
         weight = max(float(ritz.values[-1]) / 4, floor) if is_short else floor
         added = ranks.new_columns(descent, width - kept, weight, slack, self.rng)

@@ -5,7 +5,7 @@ The `Cliffs` benchmark checks the choices that follow from them.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernmend._core.progress import Step
 from kernmend._ext import rounded
@@ -23,6 +23,8 @@ _PER_BOUND = 30
 _FINISH, _NEWTON, _NEWTON_PER_HALVING = 3.0, 2.5, 1.8
 # Passes: their exact products, and the multiply-adds of all else, for each entry and column.
 _PASSES, _AROUND_PASSES = 2.5, 200
+# Many small eigenvalues that lie close together take about this many steps to find.
+_STEPS_FOR_A_TAIL = 80
 # The rate of convergence is read from this many steps.
 _SPAN = 10
 # New multipliers raise the residual for a while, so this share of the run's mean rate is assumed.
@@ -83,15 +85,23 @@ class Costs:
         return depth * self.rank / _DECOMPOSITION / self.n**2
 
 
-@dataclass(frozen=True)
+@dataclass
 class Patience:
     """Says when the rest of a factored run, begun at step `first`, costs more than Newton's."""
 
     costs: Costs
     tol: float
     first: int
+    is_spent: bool = False
+
+    def expect_tail(self, rank: int) -> None:
+        """Note that a flat tail of the spectrum will take the factor to this width."""
+        rest = _STEPS_FOR_A_TAIL * replace(self.costs, rank=rank).step(SINGLE_TOL)
+        self.is_spent |= rest > self.costs.newton(is_warm=True)
 
     def __call__(self, history: list[Step]) -> bool:
+        if self.is_spent:
+            return True
         if (done := len(history) - self.first) < 2 * _SPAN:
             return False
         affordable = self.costs.newton(is_warm=True) / self.costs.step(SINGLE_TOL)

@@ -53,7 +53,7 @@ class Earlier:
             lower, order, root = _pivoted_cholesky(self.dense())
             factor = lower[np.argsort(order)] * root[:, None]
         # Faint extra columns show the solver whether the rank has to grow.
-        shape = len(factor), min(_SPARE_COLUMNS, len(factor) - factor.shape[1])
+        shape = len(factor), min(_SPARE_COLUMNS, max(len(factor) - factor.shape[1], 0))
         lengths = np.sqrt(np.einsum("ij,ij->i", factor, factor))[:, None]
         spare = np.random.default_rng(0).normal(0, _SPARE_SIZE, shape) * lengths
         bounds = {"rows": none, "columns": none, "multipliers": np.empty(0), "penalty": _PENALTY}

@@ -6,13 +6,13 @@ import numpy as np
 
 from kernmend._core.matrices.base import SymmetricMatrix
 from kernmend._core.matrices.dense import DenseMatrix
-from kernmend._core.matrices.spectrum import spectral_density
+from kernmend._core.matrices.subspace import spectral_density
 from kernmend._core.threads import outer_team
 from kernmend._repair.dense.negative_side import most_negative_eigenvalues
 from kernmend._repair.solving.run import SolverRun
 from kernmend._repair.statement.box import Box
 
-_SAMPLE_ROWS, _BOUND_ROWS = 2000, 64
+_SAMPLE_ROWS, _BOUND_ROWS, _DENSITY_STEPS = 2000, 64, 12
 # A rank that is these shares of a sample's rows grows with these powers of the rows.
 _RANK_SHARES, _RANK_POWERS = (0, 0.35, 0.5), (0.15, 0.3, 1)
 # About these shares of the entries that start at a bound, and beyond one, end there.
@@ -67,8 +67,10 @@ def binding_share(matrix: np.ndarray, box: Box) -> float:
 
 def _at_whole(matrix: SymmetricMatrix, box: Box, run: SolverRun) -> Glance:
     n = matrix.n
+    # A wide block takes up the outlying eigenvalues, which would otherwise cost a step each.
+    noise = run.generator(0).standard_normal((n, min(max(n // 100, 4), 16, n)), matrix.dtype.type)
     with outer_team(run.n_threads):
-        nodes, counts = spectral_density(matrix, run.generator(0))
+        nodes, counts = spectral_density(matrix.multiply, noise, _DENSITY_STEPS, matrix.n_threads)
     # The projection keeps the trace: lower all eigenvalues until the positive ones have it.
     shifts = max(-nodes[0], 0) * np.append(0, np.geomspace(1e-4, 2, 200))
     lost = np.minimum(nodes, shifts[:, None]) @ counts

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernmend._core.matrices.base import SymmetricMatrix
-from kernmend._core.progress import Monitor, Step
+from kernmend._core.progress import Monitor
 from kernmend._repair.solving.checkpoint import Checkpoint, State
+
+if TYPE_CHECKING:
+    from kernmend._repair.solving.costs import Patience
 
 # Up to this size an iteration costs next to nothing, so solvers go on to three more digits.
 POLISHED_ROWS = 128
@@ -45,7 +48,7 @@ class SolverRun:
     _within_tol_at: int | None = None
     trusted_from: int = 0
     # Asked after each step whether another solver should take over.
-    is_too_slow: Callable[[list[Step]], bool] | None = None
+    is_too_slow: "Patience | None" = None
 
     @property
     def n_iter(self) -> int:
