@@ -100,17 +100,18 @@ def _nested_fits(
     data: np.ndarray, target: int, predictors: np.ndarray
 ) -> Iterator[tuple[Regression, np.ndarray]]:
     """Yield ever better regressions, and each row's error when it is left out, or NaN."""
-    best, table = np.inf, data[:, [target, *predictors]].astype(float)
+    best, rows = np.inf, np.flatnonzero(~np.isnan(data[:, target]))
     for count in range(1, len(predictors) + 1):
-        rows = np.flatnonzero(~np.isnan(table[:, : count + 1]).any(axis=1))
+        rows = rows[~np.isnan(data[rows, predictors[count - 1]])]
         if predictors[count - 1] == target or len(rows) < _ROWS_PER_PREDICTOR * (count + 1):
             return
-        design = np.column_stack([table[rows, 1 : count + 1], np.ones(len(rows))])
+        design = np.column_stack([data[rows[:, None], predictors[:count]], np.ones(len(rows))])
+        observed = data[rows, target].astype(float)
         precision = np.linalg.inv(design.T @ design / len(rows) + 1e-10 * np.eye(count + 1))
         weights = design @ precision / len(rows)
-        coefficients, left_out = table[rows, 0] @ weights, np.full(len(data), np.nan)
+        coefficients, left_out = observed @ weights, np.full(len(data), np.nan)
         slack = np.maximum(1 - np.einsum("ij,ij->i", weights, design), 1e-6)
-        left_out[rows] = (design @ coefficients - table[rows, 0]) / slack
+        left_out[rows] = (design @ coefficients - observed) / slack
         if (square := np.mean(left_out[rows] ** 2)) < _MOST_ERROR_OF_MORE * best:
             best, std = square, float(square**0.5)
             yield Regression(target, predictors[:count], coefficients, precision, std), left_out
